@@ -1,0 +1,77 @@
+"""Token counts of text: tiktoken's where its vocabulary can be had, and estimates otherwise."""
+
+import asyncio
+import logging
+import threading
+import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tiktoken import Encoding
+
+ENCODING = "o200k_base"
+_PATIENCE_SECONDS = 3.0
+# tiktoken panics on a megabyte of spaces, and is slow on long runs well before that.
+_CHUNK = 16_000
+
+_log = logging.getLogger("store")
+_lock = threading.Lock()
+_encoding: "Encoding | None" = None
+_deadline: float | None = None
+_settled = False
+
+
+async def ready() -> None:
+    """Wait for the vocabulary, for a few seconds in the life of a process at most.
+
+    tiktoken downloads it with no timeout, so that happens on a thread which nobody joins.
+    Counts turn exact whenever it arrives.
+    """
+    global _deadline
+    if _settled:
+        return
+    with _lock:
+        if _deadline is None:
+            _deadline = time.monotonic() + _PATIENCE_SECONDS
+            threading.Thread(target=_load, name="history-store-tiktoken", daemon=True).start()
+    while not _settled and time.monotonic() < _deadline:
+        await asyncio.sleep(0.01)
+    _settle()
+
+
+def exact() -> bool:
+    """Whether `count` is tiktoken's. Ask before counting: the answer can only turn to yes."""
+    return _encoding is not None
+
+
+def count(text: str) -> int:
+    if _encoding is None:
+        # Four ASCII characters to a token, and about one token for each CJK character.
+        return (2 * len(text.encode(errors="replace")) - len(text) + 3) // 4
+    if len(text) <= _CHUNK:
+        return len(_encoding.encode_ordinary(text))
+    return sum(count(text[start : start + _CHUNK]) for start in range(0, len(text), _CHUNK))
+
+
+def _load() -> None:
+    global _encoding
+    try:
+        import tiktoken
+
+        _encoding = tiktoken.get_encoding(ENCODING)
+    except Exception as error:  # a write must not fail for this, whatever it is
+        _log.debug("tiktoken's vocabulary did not load: %s", type(error).__name__)
+    _settle()
+
+
+def _settle() -> None:
+    global _settled
+    with _lock:
+        if not _settled and _encoding is None:
+            _log.warning(
+                "Token counts are estimates, because tiktoken's %s vocabulary is not at hand. "
+                "For exact ones, allow its download or set TIKTOKEN_CACHE_DIR to a folder "
+                "that holds it.",
+                ENCODING,
+            )
+        _settled = True

@@ -1,0 +1,142 @@
+"""Checks on what callers pass in, so that both databases accept the same things."""
+
+import json
+import math
+from collections import deque
+from collections.abc import Mapping
+from datetime import UTC, date, datetime
+from typing import Any, cast, get_args
+
+from store.errors import InvalidInputError
+from store.values import Role
+
+MAX_MESSAGE_BYTES = 20_000_000
+MAX_ID_LENGTH = 256
+MAX_DEPTH = 100
+MAX_COUNT = 2**31 - 1
+
+_ROLES = get_args(Role)
+
+
+def clean(text: str) -> str:
+    """Put U+FFFD in place of NUL and of lone surrogates, which a database would refuse."""
+    if not text.isascii():
+        text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return text.replace("\0", "\ufffd")
+
+
+def identifier(value: object, what: str) -> str:
+    """An id as text, so that 123 and "123" are the same."""
+    if isinstance(value, int) and not isinstance(value, bool):
+        if abs(value) < 10 ** (MAX_ID_LENGTH - 1):
+            return str(int(value))
+    elif not isinstance(value, str):
+        raise InvalidInputError(f"{what} must be an int or a str, not {type(value).__name__}.")
+    elif not value:
+        raise InvalidInputError(f"{what} is empty.")
+    elif len(value) <= MAX_ID_LENGTH:
+        return clean(value)
+    raise InvalidInputError(f"{what} is longer than the limit of {MAX_ID_LENGTH} characters.")
+
+
+def optional_id(value: object, what: str) -> str | None:
+    """As `identifier`, for an id or a name that may be absent."""
+    return None if value is None or value == "" else identifier(value, what)
+
+
+def role(value: object) -> Role:
+    if value not in _ROLES:
+        raise InvalidInputError(f"role must be one of: {', '.join(_ROLES)}.")
+    return cast(Role, value)
+
+
+def flag(value: object, what: str) -> bool | None:
+    if value not in (None, True, False):
+        raise InvalidInputError(f"{what} must be True, False or None.")
+    return None if value is None else bool(value)
+
+
+def count(value: object, what: str, minimum: int = 0) -> int:
+    """A limit or a budget. One beyond what a database can bind means "all"."""
+    if not isinstance(value, int) or isinstance(value, bool) or value < minimum:
+        raise InvalidInputError(f"{what} must be a whole number, {minimum} or more.")
+    return min(value, MAX_COUNT)
+
+
+def optional_count(value: object, what: str, minimum: int = 0) -> int | None:
+    return None if value is None else count(value, what, minimum)
+
+
+def duration(value: object, what: str) -> float:
+    if not isinstance(value, int | float) or not 0 <= value <= MAX_COUNT:
+        raise InvalidInputError(f"{what} must be a number from 0 to {MAX_COUNT}.")
+    return float(value)
+
+
+def moment(value: object, what: str) -> datetime | None:
+    """A time in UTC. A naive one is local time, as everywhere in Python."""
+    if value is None:
+        return None
+    if not isinstance(value, datetime):
+        raise InvalidInputError(f"{what} must be a datetime, not {type(value).__name__}.")
+    try:
+        return value.astimezone(UTC)
+    except (OverflowError, ValueError, OSError):
+        raise InvalidInputError(f"{what} is outside the years 1 to 9999 in UTC.") from None
+
+
+def within_size(text: str, what: str) -> str:
+    might_exceed = len(text) * 4 > MAX_MESSAGE_BYTES
+    if might_exceed and (
+        len(text) > MAX_MESSAGE_BYTES
+        or len(text.encode(errors="surrogatepass")) > MAX_MESSAGE_BYTES
+    ):
+        raise InvalidInputError(
+            f"{what} is larger than the limit of {MAX_MESSAGE_BYTES // 10**6} MB. "
+            "Keep it elsewhere, and store a link to it."
+        )
+    return text
+
+
+def plain(value: object, what: str, depth: int = 0) -> Any:
+    """A clean copy of `value` made of JSON's types. SDK objects become what they would send."""
+    if isinstance(value, str):
+        return clean(within_size(value, what))
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise InvalidInputError(f"{what} holds NaN or infinity, which JSON cannot express.")
+        return value
+    if isinstance(value, date):
+        return value.isoformat()
+    if depth >= MAX_DEPTH:
+        raise InvalidInputError(f"{what} is nested deeper than the limit of {MAX_DEPTH} levels.")
+    if isinstance(value, Mapping):
+        return {_key(key, what): plain(item, what, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | deque):
+        return [plain(item, what, depth + 1) for item in value]
+    if hasattr(value, "model_dump"):
+        return plain(_dump(value), what, depth)
+    raise InvalidInputError(f"{what} holds a {type(value).__name__}, which JSON cannot express.")
+
+
+def _key(key: object, what: str) -> str:
+    if not isinstance(key, str | int):
+        raise InvalidInputError(f"{what} has a key of type {type(key).__name__}; use text.")
+    return clean(str(key))
+
+
+def _dump(model: Any) -> Any:
+    # A plain dump invents null fields, and `exclude_none` drops required ones.
+    return model.model_dump(
+        by_alias=True,
+        exclude_unset=True,
+        exclude=getattr(model, "__api_exclude__", None),
+        warnings=False,
+    )
+
+
+def encode(value: Any, what: str) -> str:
+    """JSON for the result of `plain`, with keys in their order."""
+    return within_size(json.dumps(value, ensure_ascii=False, separators=(",", ":")), what)

@@ -1,0 +1,214 @@
+"""The schema. Migrations build it, and a test holds the two level."""
+
+from datetime import UTC, date, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+# SQLite numbers rows by itself only for a key that is spelled INTEGER.
+Key = BigInteger().with_variant(Integer, "sqlite")
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """A time that is given, and comes back, in UTC. SQLite keeps it as text without a zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def _partial_index(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def _channel_key() -> Any:
+    return mapped_column(ForeignKey("history_channels.id", ondelete="CASCADE"), primary_key=True)
+
+
+class Model(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "%(table_name)s_pkey",
+            "fk": "%(table_name)s_%(column_0_name)s_fkey",
+        }
+    )
+    type_annotation_map: ClassVar = {str: Text, int: BigInteger, float: Double, datetime: UtcTime}
+
+
+class ChannelRow(Model):
+    """One conversation of one bot. Whoever changes a channel's messages locks this row first."""
+
+    __tablename__ = "history_channels"
+    __table_args__ = (
+        UniqueConstraint("bot", "key", name="history_channels_by_key"),
+        # The id of an erased channel is never given to another.
+        {"sqlite_autoincrement": True},
+    )
+
+    id: Mapped[int] = mapped_column(Key, primary_key=True)
+    bot: Mapped[str]
+    key: Mapped[str]
+    is_dm: Mapped[bool | None]  # NULL: nobody said
+    guild_id: Mapped[str | None]
+    # These two only rise, whatever is deleted.
+    last_seq: Mapped[int] = mapped_column(server_default="0")
+    running_tokens: Mapped[int] = mapped_column(server_default="0")
+    # Messages up to here are hidden from contexts.
+    reset_seq: Mapped[int] = mapped_column(server_default="0")
+    # Messages up to here are in the search index, as made by this version of the procedure.
+    indexed_seq: Mapped[int] = mapped_column(server_default="0")
+    index_version: Mapped[int] = mapped_column(server_default="0")
+    # JSON: where MessageHistory's pruning stands. Numbers only, so erasure can leave it.
+    pruning: Mapped[str | None]
+
+
+class MessageRow(Model):
+    __tablename__ = "history_messages"
+    __table_args__ = (
+        Index("history_messages_by_day", "day"),
+        _partial_index("history_messages_by_author", "author_id", where="author_id IS NOT NULL"),
+        _partial_index("history_messages_system", "channel_id", "seq", where="role = 'system'"),
+    )
+
+    channel_id: Mapped[int] = _channel_key()
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    role: Mapped[str]
+    author_id: Mapped[str | None]
+    author: Mapped[str | None]
+    message_id: Mapped[str | None]  # the first of its platform ids
+    reply_to: Mapped[str | None]
+    sent_at: Mapped[datetime | None]  # NULL: imported without a time
+    day: Mapped[date | None]  # of sent_at, in UTC
+    stored_at: Mapped[datetime]
+    edited_at: Mapped[datetime | None]
+    tokens: Mapped[int]
+    tokens_estimated: Mapped[bool]
+    # The channel's total with this message, as appended. Windows start at steps of it.
+    running_tokens: Mapped[int]
+    # For a reply: the last message that it saw, and a digest of the request that it answered.
+    after_seq: Mapped[int | None]
+    fingerprint: Mapped[str | None]
+    format: Mapped[str | None]  # the wire format of `blocks`
+    # The long columns come last, so that SQLite need not read past them.
+    text: Mapped[str]
+    # JSON in text columns, because jsonb would reorder keys and rewrite numbers.
+    blocks: Mapped[str | None]  # NULL: nothing but the text
+    meta: Mapped[str | None] = mapped_column("metadata")
+
+
+class MessageIdRow(Model):
+    """A platform id that was seen. It outlives its message, so a redelivery stays out."""
+
+    __tablename__ = "history_message_ids"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    channel_id: Mapped[int] = _channel_key()
+    message_id: Mapped[str] = mapped_column(primary_key=True)
+    seq: Mapped[int | None]  # NULL: deleted before it arrived
+
+
+class ToolCallRow(Model):
+    """A tool call, drawn from its message's blocks so that SQL need not decode them."""
+
+    __tablename__ = "history_tool_calls"
+    __table_args__ = (
+        ForeignKeyConstraint(
+            ["channel_id", "seq"],
+            ["history_messages.channel_id", "history_messages.seq"],
+            ondelete="CASCADE",
+        ),
+        _partial_index(
+            "history_tool_calls_open", "channel_id", "call_id", where="status = 'unanswered'"
+        ),
+    )
+
+    channel_id: Mapped[int] = mapped_column(primary_key=True)
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    call_id: Mapped[str]
+    name: Mapped[str]
+    status: Mapped[str]  # ok, error or unanswered
+
+
+class TurnRow(Model):
+    """One model call. It outlives its message, its channel and the person that it answered."""
+
+    __tablename__ = "history_turns"
+    __table_args__ = (
+        Index("history_turns_by_message", "channel_id", "seq", unique=True),
+        Index("history_turns_by_day", "day"),
+        _partial_index("history_turns_by_author", "author_id", where="author_id IS NOT NULL"),
+    )
+
+    id: Mapped[int] = mapped_column(Key, primary_key=True)
+    bot: Mapped[str]
+    channel_id: Mapped[int | None] = mapped_column(
+        ForeignKey("history_channels.id", ondelete="SET NULL")
+    )
+    seq: Mapped[int | None]  # NULL: the call left no message
+    author_id: Mapped[str | None]  # who was answered
+    provider: Mapped[str | None]
+    model: Mapped[str | None]
+    label: Mapped[str | None]
+    # NULL in any of these means unknown.
+    input_tokens: Mapped[int | None]  # cached ones included
+    cache_read_tokens: Mapped[int | None]
+    cache_write_tokens: Mapped[int | None]
+    output_tokens: Mapped[int | None]
+    reasoning_tokens: Mapped[int | None]
+    cost_usd: Mapped[float | None]
+    latency_ms: Mapped[int | None]
+    called_at: Mapped[datetime]
+    day: Mapped[date]
+    raw_usage: Mapped[str | None]  # JSON, as the provider reported it
+
+
+class RatioRow(Model):
+    """How many times our token count a model has been seen to count. It only rises."""
+
+    __tablename__ = "history_ratios"
+
+    bot: Mapped[str] = mapped_column(primary_key=True)
+    model: Mapped[str] = mapped_column(primary_key=True)
+    ratio: Mapped[float]
+
+
+class SummaryRow(Model):
+    """A channel's running summary of the messages from `first_seq` to `last_seq`."""
+
+    __tablename__ = "history_summaries"
+
+    channel_id: Mapped[int] = _channel_key()
+    last_seq: Mapped[int] = mapped_column(primary_key=True)
+    first_seq: Mapped[int]
+    text: Mapped[str]
+    tokens: Mapped[int]
+    stored_at: Mapped[datetime]
+
+
+class PreferenceRow(Model):
+    """One person's wish for more or less context. NULL: no wish."""
+
+    __tablename__ = "history_preferences"
+
+    bot: Mapped[str] = mapped_column(primary_key=True)
+    author_id: Mapped[str] = mapped_column(primary_key=True)
+    max_messages: Mapped[int | None]
+    max_tokens: Mapped[int | None]

@@ -1,0 +1,142 @@
+"""The values that cross the repository's boundary, and those on their way to the database."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+Id = int | str
+Role = Literal["user", "assistant", "tool", "system"]
+Block = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What one model call consumed. `input_tokens` includes cached ones; unknown is None."""
+
+    input_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    model: str | None = None
+    cost_usd: float | None = None
+
+
+@dataclass(frozen=True)
+class Message:
+    """A stored message. `content` is the provider's exact blocks, or else the same as `text`."""
+
+    channel: str
+    seq: int
+    role: Role
+    text: str
+    content: str | list[Block]
+    author: str | None = None
+    author_id: str | None = None
+    message_id: str | None = None
+    reply_to: str | None = None
+    at: datetime | None = None
+    edited_at: datetime | None = None
+    tokens: int = 0
+    tokens_estimated: bool = False
+    usage: Usage | None = None
+    metadata: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    """A conversation, and how much of it is stored. `dm` is None where nobody said."""
+
+    channel: str
+    dm: bool | None
+    guild_id: str | None
+    messages: int
+    tokens: int
+    first_at: datetime | None
+    last_at: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """Totals for a channel or a bot. `cost_usd` leaves out the `unpriced_turns`."""
+
+    channels: int
+    messages: int
+    user_messages: int
+    bot_messages: int
+    tokens: int
+    estimated_messages: int
+    first_at: datetime | None
+    last_at: datetime | None
+    turns: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    unpriced_turns: int
+
+
+# The rest is internal.
+
+
+class Call(NamedTuple):
+    """A call to one of the caller's tools."""
+
+    id: str
+    name: str
+
+
+class Result(NamedTuple):
+    """The answer to the nearest open call with this id."""
+
+    id: str
+    is_error: bool
+
+
+class Body(NamedTuple):
+    """What a message says, as `providers` read it. `blocks` are in the wire format `format`."""
+
+    role: Role
+    text: str
+    blocks: list[Block] | None = None
+    format: str | None = None
+    calls: tuple[Call, ...] = ()
+    results: tuple[Result, ...] = ()
+
+
+@dataclass(slots=True)
+class Turn:
+    """A model call that is about to be stored.
+
+    `ratio` is set when the call showed that `ratio_model` counts that many times what we do.
+    """
+
+    usage: Usage
+    provider: str | None = None
+    raw: dict[str, Any] | None = None
+    label: str | None = None
+    latency_ms: int | None = None
+    ratio: float | None = None
+    ratio_model: str | None = None
+
+
+@dataclass(slots=True)
+class Draft:
+    """A checked and counted message that has no `seq` yet. The JSON fields are encoded."""
+
+    channel: str
+    body: Body
+    tokens: int
+    tokens_estimated: bool
+    blocks_json: str | None = None
+    metadata_json: str | None = None
+    author: str | None = None
+    author_id: str | None = None
+    message_id: str | None = None
+    reply_to: str | None = None
+    at: datetime | None = None
+    edited_at: datetime | None = None
+    dm: bool | None = None
+    guild_id: str | None = None
+    after_seq: int | None = None
+    fingerprint: str | None = None
+    turn: Turn | None = None
