@@ -1,0 +1,98 @@
+"""From text to the terms that the search index holds, alike for both databases."""
+
+import re
+import threading
+import unicodedata
+from datetime import date
+from functools import lru_cache
+
+import Stemmer
+
+# Raise this when `entry` changes. Each channel is then indexed anew at its next search.
+VERSION = 1
+
+# Terms about a message, and not from its text, start with a sign that no word can hold.
+SPEAKER = "§"
+FACT = "¶"
+SYSTEM = f"{FACT}system"
+ASKS = f"{FACT}asks"
+
+MAX_TERMS = 100_000
+_MAX_WORD = 64
+
+# Scripts that do not set words apart: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
+_UNSPACED = (
+    "\u0e01-\u0eff\u1000-\u1049\u1050-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc-\u30ff"
+    "\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3\U00020000-\U000323af"
+)
+_INDIC = "\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out their vowel signs
+_EMOJI = "\u2600-\u27bf\u2b50\U0001f1e6-\U0001f3fa\U0001f400-\U0001faff"
+_PIECES = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_INDIC}])+|[{_EMOJI}])")
+_ASCII_WORDS = re.compile("[a-z0-9]+")
+# Accents, Hebrew and Arabic vowel points, and invisible marks that can stand inside a word.
+_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c2\u0640\u064b-\u065f\xad\u200d]")
+_PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
+
+_stemmer = Stemmer.Stemmer("english", 0)
+_stemming = threading.Lock()  # a stemmer has state
+
+
+def fold(text: str) -> str:
+    """Text without its case and accents."""
+    if text.isascii():
+        return text.lower()
+    # Decomposed, "™" would join the word before it as two letters.
+    apart = unicodedata.normalize("NFKD", text.replace("™", " ")).casefold()
+    return unicodedata.normalize("NFC", _MARKS.sub("", apart)).translate(_PLAIN_LETTERS)
+
+
+def split(text: str, *, characters: bool = False) -> list[str]:
+    """The terms of a text, in order.
+
+    A script without spaces gives each pair of characters, and each single one if `characters`.
+    """
+    folded = fold(text)
+    if folded.isascii():
+        return [stem(word) for word in _ASCII_WORDS.findall(folded)]
+    found = []
+    for run, word in _PIECES.findall(folded):
+        if word:
+            found.append(stem(word))
+        else:
+            found += [run[place : place + 2] for place in range(len(run) - 1)]
+            if characters or len(run) == 1:
+                found += run
+    return found
+
+
+def stem(word: str) -> str:
+    return _stem(word[:_MAX_WORD])
+
+
+@lru_cache(maxsize=50_000)
+def _stem(word: str) -> str:
+    with _stemming:
+        return str(_stemmer.stemWord(word))
+
+
+def entry(text: str, role: str, author: str | None, day: date | None) -> str:
+    """What the index holds for a message: terms with spaces between."""
+    found = split(text, characters=True)
+    if len(found) > MAX_TERMS:
+        found = list(dict.fromkeys(found))[:MAX_TERMS]
+    found += [SPEAKER + term for term in split(author or "")]
+    if day:
+        found += [year(day.year), month(day.month)]
+    if role == "system":
+        found.append(SYSTEM)
+    if "?" in text or "？" in text:
+        found.append(ASKS)
+    return " ".join(found)
+
+
+def year(number: int) -> str:
+    return f"{FACT}y{number}"
+
+
+def month(number: int) -> str:
+    return f"{FACT}m{number}"
