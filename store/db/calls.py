@@ -1,0 +1,83 @@
+"""Keeps `history_tool_calls` true when the messages that it was drawn from change."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, select
+
+from store import providers
+from store.db.rows import insert_many, messages, tool_calls
+from store.providers.parts import Part
+from store.values import Body, Result
+
+_WITH_BLOCKS = select(messages.c.seq, messages.c.blocks, messages.c.format).where(
+    messages.c.blocks.is_not(None)
+)
+
+
+def results_of(row: Row[Any]) -> list[Result]:
+    return [Result(part.id, part.is_error) for part in _tool_parts(row) if part.kind == "result"]
+
+
+def mentioned(conn: Connection, chosen: ColumnElement[bool]) -> set[str]:
+    """The ids of the calls that these messages make or answer."""
+    rows = conn.execute(_WITH_BLOCKS.where(chosen))
+    return {part.id for row in rows for part in _tool_parts(row)}
+
+
+def replace(conn: Connection, old: Row[Any], new: Body) -> None:
+    """Follow an edit that has been written."""
+    ids = {part.id for part in _tool_parts(old)}
+    ids.update(call.id for call in new.calls)
+    ids.update(result.id for result in new.results)
+    if not ids:
+        return
+    place = {"channel_id": old.channel_id, "seq": old.seq}
+    conn.execute(tool_calls.delete().filter_by(**place))
+    rows = [
+        place | {"position": position, "call_id": id, "name": name, "status": "unanswered"}
+        for position, (id, name) in enumerate(new.calls)
+    ]
+    insert_many(conn, tool_calls, rows)
+    recount(conn, old.channel_id, ids, old.seq)
+
+
+def recount(conn: Connection, channel_id: int, ids: set[str], changed_up_to: int) -> None:
+    """Match the calls that have these ids with their results again."""
+    if not ids:
+        return
+    of_channel = select(tool_calls).filter_by(channel_id=channel_id)
+    # A call that came after every change has kept its result, since the nearest call wins.
+    earlier = conn.execute(of_channel.where(tool_calls.c.seq <= changed_up_to))
+    affected = [call for call in earlier if call.call_id in ids]
+    if not affected:
+        return
+    statuses = _statuses(conn, channel_id, min(call.seq for call in affected), ids)
+    for call in affected:
+        status = statuses.get((call.seq, call.position), "unanswered")
+        if status != call.status:
+            this = {"channel_id": channel_id, "seq": call.seq, "position": call.position}
+            conn.execute(tool_calls.update().filter_by(**this).values(status=status))
+
+
+def _statuses(
+    conn: Connection, channel_id: int, first: int, ids: set[str]
+) -> dict[tuple[int, int], str]:
+    query = _WITH_BLOCKS.where(messages.c.channel_id == channel_id, messages.c.seq >= first)
+    statuses = {}
+    waiting: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+    for row in conn.execute(query.order_by(messages.c.seq)):
+        parts = _tool_parts(row)
+        for result in (part for part in parts if part.kind == "result"):
+            if waiting[result.id]:
+                statuses[waiting[result.id].pop()] = "error" if result.is_error else "ok"
+        for position, call in enumerate(part for part in parts if part.kind == "call"):
+            if call.id in ids:
+                waiting[call.id].append((row.seq, position))
+    return statuses
+
+
+def _tool_parts(row: Row[Any]) -> list[Part]:
+    parts = [] if row.blocks is None else providers.parts_of(json.loads(row.blocks), row.format)
+    return [part for part in parts if part.kind in ("call", "result")]
