@@ -58,6 +58,7 @@ class ChannelRow(Model):
     __tablename__ = "history_channels"
     __table_args__ = (
         UniqueConstraint("bot", "key", name="history_channels_by_key"),
+        Index("history_channels_by_name", "key"),  # for SQL that names no bot
         # The id of an erased channel is never given to another.
         {"sqlite_autoincrement": True},
     )
@@ -83,7 +84,13 @@ class MessageRow(Model):
     __tablename__ = "history_messages"
     __table_args__ = (
         Index("history_messages_by_day", "day"),
-        _partial_index("history_messages_by_author", "author_id", where="author_id IS NOT NULL"),
+        _partial_index(
+            "history_messages_by_author",
+            "author_id",
+            "channel_id",
+            "seq",
+            where="author_id IS NOT NULL",
+        ),
         _partial_index("history_messages_system", "channel_id", "seq", where="role = 'system'"),
     )
 
@@ -201,6 +208,18 @@ class SummaryRow(Model):
     text: Mapped[str]
     tokens: Mapped[int]
     stored_at: Mapped[datetime]
+
+
+class ImportRow(Model):
+    """The messages from `first_seq` to `last_seq` came from an import. All others are live."""
+
+    __tablename__ = "history_imports"
+
+    channel_id: Mapped[int] = _channel_key()
+    last_seq: Mapped[int] = mapped_column(primary_key=True)
+    first_seq: Mapped[int]
+    # Of the whole conversation as it was read, so that a second import undoes no edit or delete.
+    digest: Mapped[str]
 
 
 class PreferenceRow(Model):

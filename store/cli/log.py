@@ -1,0 +1,106 @@
+"""Commands that write and read the log."""
+
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from store import inputs
+from store.cli.options import Bot, Db, Json, open_store
+from store.cli.output import print_json, print_messages, print_table, say, warn
+from store.db import portal, schema
+
+app = typer.Typer()
+
+
+@app.command()
+def add(
+    ctx: typer.Context,
+    channel: str,
+    text: Annotated[str, typer.Argument(help="The message, or - to read standard input.")],
+    role: Annotated[str, typer.Option(help="user, assistant or system.")] = "user",
+    author: Annotated[str | None, typer.Option(help="The speaker's name.")] = None,
+    author_id: Annotated[str | None, typer.Option(help="The speaker's id.")] = None,
+    message_id: Annotated[str | None, typer.Option(help="Stored once in a channel.")] = None,
+    dm: Annotated[bool | None, typer.Option(help="Whether the channel is a DM.")] = None,
+    guild_id: Annotated[str | None, typer.Option(help="The channel's server.")] = None,
+    as_json: Json = False,
+    db: Db = None,
+    bot: Bot = None,
+) -> None:
+    """Store a message."""
+    message = open_store(ctx, db, bot, create=True).add(
+        channel,
+        sys.stdin.read().removesuffix("\n") if text == "-" else text,
+        role=inputs.role(role),
+        author=author,
+        author_id=author_id,
+        message_id=message_id,
+        dm=dm,
+        guild_id=guild_id,
+    )
+    if as_json:
+        print_json(message)
+    elif message:
+        say(f"Stored as message {message.seq} of {message.channel}.")
+    else:
+        say("Nothing stored: the text is blank, or its id was seen before.")
+
+
+@app.command()
+def show(
+    ctx: typer.Context,
+    channel: str,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="How many.")] = 20,
+    whole: Annotated[bool, typer.Option("--all", help="All, also from before a reset.")] = False,
+    as_json: Json = False,
+    db: Db = None,
+    bot: Bot = None,
+) -> None:
+    """Print a channel's last messages."""
+    history = open_store(ctx, db, bot)
+    found = list(history.messages(channel)) if whole else history.recent(channel, limit)
+    if as_json:
+        print_json(found)
+    elif found:
+        print_messages(found)
+    else:
+        warn(f"No messages in {channel}. To list the channels, run: history-store channels")
+
+
+@app.command()
+def channels(ctx: typer.Context, as_json: Json = False, db: Db = None, bot: Bot = None) -> None:
+    """List the channels."""
+    found = open_store(ctx, db, bot).channels()
+    if as_json:
+        print_json(found)
+    else:
+        print_table(
+            ("channel", "dm", "guild", "messages", "tokens", "first (UTC)", "last (UTC)"),
+            (list(asdict(channel).values()) for channel in found),
+        )
+
+
+@app.command()
+def stats(
+    ctx: typer.Context,
+    channel: Annotated[str | None, typer.Argument()] = None,
+    as_json: Json = False,
+    db: Db = None,
+    bot: Bot = None,
+) -> None:
+    """Count messages, tokens and cost, in one channel or in all."""
+    totals = open_store(ctx, db, bot).stats(channel)
+    if as_json:
+        print_json(totals)
+    else:
+        print_table(("", "total"), ((k.replace("_", " "), v) for k, v in asdict(totals).items()))
+
+
+@app.command()
+def migrate(ctx: typer.Context, db: Db = None, bot: Bot = None) -> None:
+    """Create the schema, or upgrade it to this release's."""
+    database = open_store(ctx, db, bot, create=True)._store._database
+    revision = portal.block(database.read(schema.revision))
+    say(f"{database.address.name} is at schema {revision}.")

@@ -1,0 +1,43 @@
+"""The options that commands share, and the store that they name."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+from store.sync import SyncHistoryStore
+
+Db = Annotated[
+    str | None,
+    typer.Option(
+        "--db",
+        metavar="URL",
+        help="A file or a database URL. Defaults to $HISTORY_STORE_URL, then history.db.",
+    ),
+]
+Bot = Annotated[
+    str | None, typer.Option("--bot", metavar="NAME", help="Whose history, where bots share one.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@dataclass
+class Chosen:
+    """`--db` and `--bot`, which may stand before the command as well as after it."""
+
+    db: str | None = None
+    bot: str | None = None
+
+
+def chosen(ctx: typer.Context, db: str | None, bot: str | None) -> Chosen:
+    earlier = ctx.ensure_object(Chosen)
+    return Chosen(earlier.db if db is None else db, earlier.bot if bot is None else bot)
+
+
+def open_store(
+    ctx: typer.Context, db: str | None, bot: str | None, *, create: bool = False
+) -> SyncHistoryStore:
+    """The store, until the command ends. Without `create`, a mistyped path is an error."""
+    where = chosen(ctx, db, bot)
+    name = "default" if where.bot is None else where.bot
+    return ctx.with_resource(SyncHistoryStore(where.db, bot=name, migrate=create))

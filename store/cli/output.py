@@ -1,0 +1,94 @@
+"""Printing. Stored text is shown as text: no markup or terminal escape in it takes effect."""
+
+import dataclasses
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from store.values import Message
+
+# Control characters but for tab and newline, and those that reorder the text around them.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PIPE_WIDTH = 100_000
+
+
+def visible(text: str) -> str:
+    """Text in which each control character is spelled out."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def say(text: str) -> None:
+    print(visible(text))
+
+
+def warn(text: str) -> None:
+    print(visible(text), file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    text = json.dumps(value, indent=2, ensure_ascii=False, default=_jsonable)
+    print(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns of numbers align right. Piped output is not wrapped, so that grep works."""
+    rows = list(rows)
+    columns = [
+        Column(
+            Text(visible(header)),
+            justify="right" if any(_is_number(row[place]) for row in rows) else "left",
+            overflow="fold",
+        )
+        for place, header in enumerate(headers)
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+    with console.capture() as captured:
+        console.print(table)
+    for line in captured.get().removesuffix("\n").split("\n"):
+        print(line.rstrip())
+
+
+def print_messages(found: Sequence[Message], *, with_channel: bool = False) -> None:
+    skip = 0 if with_channel else 1
+    print_table(
+        ("channel", "seq", "time (UTC)", "role", "author", "text")[skip:],
+        ((m.channel, m.seq, m.at, m.role, m.author, m.text)[skip:] for m in found),
+    )
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
+def _cell(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return f"{value:.6f}".rstrip("0").removesuffix(".")
+        case datetime():
+            return value.replace(tzinfo=None).isoformat(" ", "seconds")
+        case _:
+            return visible(str(value))
+
+
+def _jsonable(value: object) -> object:
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    if isinstance(value, date):
+        return value.isoformat()
+    return float(value) if isinstance(value, Decimal) else str(value)

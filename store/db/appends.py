@@ -1,0 +1,248 @@
+"""The write path: drafts become rows, with their ids, tool calls and usage."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, func, select, tuple_
+
+from store.db.rows import (
+    MESSAGES,
+    channels,
+    insert_many,
+    lock_channels,
+    message_ids,
+    messages,
+    ratios,
+    to_message,
+    tool_calls,
+    turns,
+    upsert,
+)
+from store.drafts import stored as as_message
+from store.values import Draft, Message, Turn
+
+_IDS_PER_QUERY = 5_000
+
+_ADVANCE = (
+    channels.update()
+    .where(channels.c.id == bindparam("channel_id"))
+    .values(
+        last_seq=bindparam("seq"),
+        running_tokens=bindparam("total"),
+        is_dm=func.coalesce(bindparam("dm", type_=channels.c.is_dm.type), channels.c.is_dm),
+        guild_id=func.coalesce(
+            bindparam("guild", type_=channels.c.guild_id.type), channels.c.guild_id
+        ),
+    )
+)
+_SEEN = select(message_ids.c.message_id).where(
+    message_ids.c.channel_id == bindparam("channel_id"),
+    message_ids.c.message_id.in_(bindparam("ids", expanding=True)),
+)
+_ASKER = (
+    select(messages.c.author_id)
+    .where(
+        messages.c.channel_id == bindparam("channel_id"),
+        messages.c.seq <= bindparam("seen"),
+        messages.c.role == "user",
+    )
+    .order_by(messages.c.seq.desc())
+    .limit(1)
+)
+_HAS_ID = (messages.c.channel_id == bindparam("channel_id")) & (
+    messages.c.seq
+    == select(message_ids.c.seq)
+    .where(
+        message_ids.c.channel_id == bindparam("channel_id"),
+        message_ids.c.message_id == bindparam("message_id"),
+    )
+    .scalar_subquery()
+)
+_REPLIED_TO = select(messages.c.author_id).where(_HAS_ID, messages.c.role == "user")
+
+
+def message_values(draft: Draft, now: datetime) -> dict[str, Any]:
+    """A message's columns, but for the three that its channel decides."""
+    return {
+        "role": draft.body.role,
+        "author_id": draft.author_id,
+        "author": draft.author,
+        "message_id": draft.message_id,
+        "reply_to": draft.reply_to,
+        "sent_at": draft.at,
+        "day": draft.at and draft.at.date(),
+        "stored_at": now,
+        "edited_at": draft.edited_at,
+        "tokens": draft.tokens,
+        "tokens_estimated": draft.tokens_estimated,
+        "after_seq": draft.after_seq,
+        "fingerprint": draft.fingerprint,
+        "format": draft.body.format,
+        "text": draft.body.text,
+        "blocks": draft.blocks_json,
+        "metadata": draft.metadata_json,
+    }
+
+
+def append(conn: Connection, bot: str, drafts: Sequence[Draft]) -> list[int | None]:
+    """Store drafts in order. Gives each one's seq, or None where its id was seen before."""
+    now = datetime.now(UTC)
+    locked = lock_channels(conn, bot, (draft.channel for draft in drafts))
+    seen = _seen_ids(conn, {key: channel.id for key, channel in locked.items()}, drafts)
+    tips = {
+        key: {"channel_id": c.id, "seq": c.last_seq, "total": c.running_tokens}
+        | {"dm": None, "guild": None}
+        for key, c in locked.items()
+    }
+    seqs: list[int | None] = []
+    stored, rows, ids = [], [], []
+    for draft in drafts:
+        if draft.message_id in seen[draft.channel]:
+            seqs.append(None)
+            continue
+        tip = tips[draft.channel]
+        tip["seq"] += 1
+        tip["total"] += draft.tokens
+        tip["dm"] = tip["dm"] if draft.dm is None else draft.dm
+        tip["guild"] = draft.guild_id or tip["guild"]
+        place = {"channel_id": tip["channel_id"], "seq": tip["seq"]}
+        rows.append(message_values(draft, now) | place | {"running_tokens": tip["total"]})
+        if draft.message_id is not None:
+            seen[draft.channel].add(draft.message_id)
+            ids.append(place | {"message_id": draft.message_id})
+        seqs.append(tip["seq"])
+        stored.append((tip["channel_id"], tip["seq"], draft))
+    if stored:
+        conn.execute(_ADVANCE, list(tips.values()))
+        insert_many(conn, messages, rows)
+        insert_many(conn, message_ids, ids)
+        _record_tools(conn, stored)
+        _record_turns(conn, bot, stored, now)
+    return seqs
+
+
+def add_turn(conn: Connection, bot: str, key: str, turn: Turn) -> None:
+    """Record a model call that left no message."""
+    insert_turn(conn, bot, lock_channels(conn, bot, [key])[key].id, turn)
+
+
+def insert_turn(conn: Connection, bot: str, channel_id: int | None, turn: Turn) -> None:
+    insert_many(conn, turns, [_turn_values(bot, channel_id, None, None, turn, datetime.now(UTC))])
+
+
+def settle_repeat(conn: Connection, bot: str, reply: Draft) -> Message:
+    """Deal with a reply whose platform id was seen before, and give the message that stands.
+
+    With usage on it already, this is a retry. Otherwise the platform's echo of the reply, or
+    its deletion, came first, and the call is yet to be counted.
+    """
+    assert reply.turn
+    channel = lock_channels(conn, bot, [reply.channel])[reply.channel]
+    values = {"channel_id": channel.id, "message_id": reply.message_id}
+    row = conn.execute(MESSAGES.where(_HAS_ID), values).first()
+    if row is None:
+        add_turn(conn, bot, reply.channel, reply.turn)
+        return as_message(reply, channel.last_seq)
+    message = to_message(reply.channel, row)
+    if message.usage:
+        return message
+    _record_turns(conn, bot, [(channel.id, message.seq, reply)], datetime.now(UTC))
+    return replace(message, usage=reply.turn.usage)
+
+
+def _seen_ids(
+    conn: Connection, channel_ids: dict[str, int], drafts: Sequence[Draft]
+) -> defaultdict[str, set[str]]:
+    offered = defaultdict(list)
+    for draft in drafts:
+        if draft.message_id is not None:
+            offered[draft.channel].append(draft.message_id)
+    seen: defaultdict[str, set[str]] = defaultdict(set)
+    for key, ids in offered.items():
+        for start in range(0, len(ids), _IDS_PER_QUERY):
+            values = {"channel_id": channel_ids[key], "ids": ids[start : start + _IDS_PER_QUERY]}
+            seen[key].update(conn.scalars(_SEEN, values))
+    return seen
+
+
+def _record_tools(conn: Connection, stored: list[tuple[int, int, Draft]]) -> None:
+    calls: list[dict[str, Any]] = []
+    open_calls = defaultdict(list)
+    for channel_id, seq, draft in stored:
+        for result in draft.body.results:
+            status = "error" if result.is_error else "ok"
+            if waiting := open_calls[channel_id, result.id]:
+                waiting.pop()["status"] = status
+            else:
+                _answer_stored_call(conn, channel_id, result.id, status)
+        for position, call in enumerate(draft.body.calls):
+            row = {"channel_id": channel_id, "seq": seq, "position": position}
+            calls.append(row | {"call_id": call.id, "name": call.name, "status": "unanswered"})
+            open_calls[channel_id, call.id].append(calls[-1])
+    insert_many(conn, tool_calls, calls)
+
+
+def _answer_stored_call(conn: Connection, channel_id: int, call_id: str, status: str) -> None:
+    # Ids repeat within a conversation, so a result belongs to the nearest open call.
+    in_channel = tool_calls.c.channel_id == channel_id
+    nearest = (
+        select(tool_calls.c.seq, tool_calls.c.position)
+        .where(in_channel, tool_calls.c.call_id == call_id)
+        .where(tool_calls.c.status == bindparam("open", "unanswered", literal_execute=True))
+        .order_by(tool_calls.c.seq.desc(), tool_calls.c.position)
+        .limit(1)
+        .correlate(None)
+    )
+    place = tuple_(tool_calls.c.seq, tool_calls.c.position)
+    conn.execute(tool_calls.update().where(in_channel, place.in_(nearest)).values(status=status))
+
+
+def _record_turns(
+    conn: Connection, bot: str, stored: list[tuple[int, int, Draft]], now: datetime
+) -> None:
+    rows = []
+    shown: dict[str, float] = {}
+    for channel_id, seq, draft in stored:
+        if turn := draft.turn:
+            asker = _asker(conn, channel_id, seq, draft)
+            rows.append(_turn_values(bot, channel_id, seq, asker, turn, draft.at or now))
+            if turn.ratio and turn.ratio_model is not None:
+                shown[turn.ratio_model] = max(turn.ratio, shown.get(turn.ratio_model, 0))
+    insert_many(conn, turns, rows)
+    for model, ratio in sorted(shown.items()):
+        raise_ratio = upsert(conn, ratios).on_conflict_do_update(
+            index_elements=["bot", "model"], set_={"ratio": ratio}, where=ratios.c.ratio < ratio
+        )
+        conn.execute(raise_ratio, {"bot": bot, "model": model, "ratio": ratio})
+
+
+def _asker(conn: Connection, channel_id: int, seq: int, reply: Draft) -> str | None:
+    """Who a reply answers: whom it says it replies to, or else the last person that it saw."""
+    values = {
+        "channel_id": channel_id,
+        "message_id": reply.reply_to,
+        "seen": reply.after_seq or seq,
+    }
+    named = conn.scalar(_REPLIED_TO, values) if reply.reply_to else None
+    return named or conn.scalar(_ASKER, values)
+
+
+def _turn_values(
+    bot: str, channel_id: int | None, seq: int | None, asker: str | None, turn: Turn, at: datetime
+) -> dict[str, Any]:
+    return asdict(turn.usage) | {
+        "bot": bot,
+        "channel_id": channel_id,
+        "seq": seq,
+        "author_id": asker,
+        "provider": turn.provider,
+        "label": turn.label,
+        "latency_ms": turn.latency_ms,
+        "called_at": at,
+        "day": at.date(),
+        "raw_usage": None if turn.raw is None else json.dumps(turn.raw, ensure_ascii=False),
+    }

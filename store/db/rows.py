@@ -1,0 +1,96 @@
+"""The tables, and the few reads and writes that every topic shares."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, cast
+
+from sqlalchemy import ColumnElement, Connection, Dialect, Row, Table, bindparam, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from store import models
+from store.db.precompiled import Precompiled
+from store.values import Message, Usage
+
+channels = cast(Table, models.ChannelRow.__table__)
+messages = cast(Table, models.MessageRow.__table__)
+message_ids = cast(Table, models.MessageIdRow.__table__)
+tool_calls = cast(Table, models.ToolCallRow.__table__)
+turns = cast(Table, models.TurnRow.__table__)
+ratios = cast(Table, models.RatioRow.__table__)
+summaries = cast(Table, models.SummaryRow.__table__)
+import_runs = cast(Table, models.ImportRow.__table__)
+preferences = cast(Table, models.PreferenceRow.__table__)
+
+_MESSAGE_COLUMNS = (
+    "seq role text blocks author author_id message_id reply_to sent_at edited_at "
+    "tokens tokens_estimated metadata"
+)
+USAGE_COLUMNS = Usage.__match_args__
+
+# What `to_message` reads. Columns may be added after these.
+MESSAGES = select(
+    *(messages.c[name] for name in _MESSAGE_COLUMNS.split()),
+    turns.c.id.label("turn_id"),
+    *(turns.c[name] for name in USAGE_COLUMNS),
+).outerjoin_from(
+    messages, turns, (turns.c.channel_id == messages.c.channel_id) & (turns.c.seq == messages.c.seq)
+)
+
+IS_CHANNEL = (channels.c.bot == bindparam("of_bot")) & (channels.c.key == bindparam("of_key"))
+_FIND_CHANNEL = select(channels).where(IS_CHANNEL)
+_LOCK_CHANNEL = _FIND_CHANNEL.with_for_update(key_share=True)
+
+
+def to_message(channel: str, row: Sequence[Any]) -> Message:
+    seq, role, text, blocks = row[:4]
+    return Message(
+        channel,
+        seq,
+        role,
+        text,
+        text if blocks is None else json.loads(blocks),
+        *row[4:12],
+        None if row[13] is None else Usage(*row[14:21]),  # type: ignore[arg-type]
+        None if row[12] is None else json.loads(row[12]),
+    )  # type: ignore[misc]
+
+
+def find_channel(conn: Connection, bot: str, key: str, *, lock: bool = False) -> Row[Any] | None:
+    statement = _LOCK_CHANNEL if lock else _FIND_CHANNEL
+    return conn.execute(statement, {"of_bot": bot, "of_key": key}).first()
+
+
+def lock_channels(conn: Connection, bot: str, keys: Iterable[str]) -> dict[str, Row[Any]]:
+    """Lock these channels, creating those that are new. Sorted order rules out deadlock."""
+    found = {}
+    for key in sorted(set(keys)):
+        # A loop, because an erasure can take the channel between the two statements.
+        while (channel := find_channel(conn, bot, key, lock=True)) is None:
+            conn.execute(upsert(conn, channels).on_conflict_do_nothing(), {"bot": bot, "key": key})
+        found[key] = channel
+    return found
+
+
+def channel_value(column: ColumnElement[Any]) -> ColumnElement[Any]:
+    """A value of the channel that the parameters `of_bot` and `of_key` name."""
+    return select(column).where(IS_CHANNEL).scalar_subquery()
+
+
+def upsert(conn: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that has the `on_conflict_...` methods."""
+    return sqlite.insert(table) if conn.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def insert_many(conn: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Insert rows that all have the same keys, at the driver's speed."""
+    if rows:
+        insert = precompiled_insert(table, tuple(rows[0]), conn.dialect)
+        conn.exec_driver_sql(insert.sql, [insert.bind(row) for row in rows])
+
+
+@lru_cache(maxsize=64)
+def precompiled_insert(table: Table, names: tuple[str, ...], dialect: Dialect) -> Precompiled:
+    return Precompiled(
+        table.insert().values({name: bindparam(name) for name in names}).inline(), dialect
+    )

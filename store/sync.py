@@ -1,0 +1,85 @@
+"""SyncHistoryStore: the same verbs, blocking."""
+
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+
+from store.db import address, log, portal
+from store.repository import HistoryStore
+from store.values import Id, Message
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    verb: Callable[Concatenate[HistoryStore, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["SyncHistoryStore", P], T]:
+    @functools.wraps(verb)
+    def method(self: "SyncHistoryStore", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return portal.block(verb(self._store, *args, **kwargs))
+
+    return method
+
+
+def _iterating(
+    verb: Callable[Concatenate[HistoryStore, P], AsyncIterator[Message]],
+) -> Callable[Concatenate["SyncHistoryStore", P], Iterator[Message]]:
+    @functools.wraps(verb)
+    def method(self: "SyncHistoryStore", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[Message]:
+        return self._walk(cast(log.Pages, verb(self._store, *args, **kwargs)))
+
+    return method
+
+
+class SyncHistoryStore:
+    """A `HistoryStore` whose calls block. It works from any thread, and inside a running loop."""
+
+    def __init__(
+        self,
+        url: address.Url = None,
+        *,
+        bot: Id = "default",
+        migrate: bool = True,
+        timeout: float = 30,
+        prices: Mapping[str, Mapping[str, float]] | None = None,
+    ) -> None:
+        self._store = HistoryStore(url, bot=bot, migrate=migrate, timeout=timeout, prices=prices)
+
+    @property
+    def bot(self) -> str:
+        return self._store.bot
+
+    def __repr__(self) -> str:
+        return f"Sync{self._store!r}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+    def _walk(self, pages: log.Pages) -> Iterator[Message]:
+        while page := portal.block(pages.next_page()):
+            yield from page
+
+    close = _blocking(HistoryStore.close)
+    add = _blocking(HistoryStore.add)
+    add_messages = _blocking(HistoryStore.add_messages)
+    add_response = _blocking(HistoryStore.add_response)
+    add_tool_result = _blocking(HistoryStore.add_tool_result)
+    add_usage = _blocking(HistoryStore.add_usage)
+    set_preferences = _blocking(HistoryStore.set_preferences)
+    recent = _blocking(HistoryStore.recent)
+    context = _blocking(HistoryStore.context)
+    messages = _iterating(HistoryStore.messages)
+    channels = _blocking(HistoryStore.channels)
+    stats = _blocking(HistoryStore.stats)
+    search = _blocking(HistoryStore.search)
+    recall = _blocking(HistoryStore.recall)
+    summarize = _blocking(HistoryStore.summarize)
+    link = _blocking(HistoryStore.link)
+    edit = _blocking(HistoryStore.edit)
+    delete = _blocking(HistoryStore.delete)
+    reset = _blocking(HistoryStore.reset)
+    forget = _blocking(HistoryStore.forget)

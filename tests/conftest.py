@@ -1,0 +1,134 @@
+import contextlib
+import itertools
+import os
+import sqlite3
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from store import HistoryStore, SyncHistoryStore
+from store.cli import main
+from tests.support import postgres as pg
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+NO_POSTGRES = f"PostgreSQL is not installed and {pg.URL_VARIABLE} is not set"
+BACKENDS = ["sqlite", "postgresql"] if pg.available() else ["sqlite"]
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not pg.available():
+        terminalreporter.write_line(f"{NO_POSTGRES}, so only SQLite was tested.")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("HISTORY_STORE_TEST_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(autouse=True)
+def _no_real_store(monkeypatch):
+    monkeypatch.delenv("HISTORY_STORE_URL", raising=False)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not pg.available():
+        pytest.skip(NO_POSTGRES)
+    # A zone far from UTC shows up any reliance on the server's.
+    with pg.cluster(timezone="Asia/Tokyo", fsync="off", max_connections=200) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    with postgres.database() as url:
+        yield url
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return str(tmp_path / "history.db")
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def new_url(backend, request, tmp_path):
+    """Makes empty databases on the backend under test."""
+    if backend == "sqlite":
+        numbers = itertools.count()
+        yield lambda: str(tmp_path / f"history{next(numbers)}.db")
+    else:
+        cluster = request.getfixturevalue("postgres")
+        with contextlib.ExitStack() as databases:
+            yield lambda: databases.enter_context(cluster.database())
+
+
+@pytest.fixture
+def url(new_url):
+    return new_url()
+
+
+@pytest.fixture
+async def history(url):
+    async with HistoryStore(url) as store:
+        yield store
+
+
+@pytest.fixture
+def sync(url):
+    with SyncHistoryStore(url) as store:
+        yield store
+
+
+@pytest.fixture
+def sql(url, backend):
+    """Runs one statement with nothing of ours loaded."""
+
+    def run(statement):
+        if backend == "postgresql":
+            return pg.query(url, statement)
+        with contextlib.closing(sqlite3.connect(url, isolation_level=None)) as connection:
+            return connection.execute(statement).fetchall()
+
+    return run
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `history-store` in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        exit_code = main([str(argument) for argument in arguments])
+        stdout, stderr = capsys.readouterr()
+        return SimpleNamespace(exit_code=exit_code, stdout=stdout, stderr=stderr)
+
+    return run
+
+
+@pytest.fixture
+def cli(command, url):
+    return lambda *arguments: command("--db", url, *arguments)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = os.environ.get("HISTORY_STORE_TEST_DATA")
+    if not folder:
+        pytest.skip("HISTORY_STORE_TEST_DATA does not name the folder of outside data sets")
+    return Path(folder)

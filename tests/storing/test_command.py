@@ -1,0 +1,82 @@
+import io
+import json
+import re
+
+import pytest
+
+HOSTILE = "[bold red]x[/] :smile: \x1b[2J\x1b]0;title\x07 \x9b31m \r\u202egnp.exe"
+
+
+def test_what_is_added_can_be_shown_listed_and_counted(cli):
+    assert cli("add", "general", "Hello!", "--author", "Ada", "--author-id", 2**63).exit_code == 0
+    cli("add", "general", "Hi, Ada.", "--role", "assistant")
+    assert "Ada" in cli("show", "general").stdout
+    assert "Hello!" not in cli("show", "general", "-n", 1).stdout
+    assert "general" in cli("channels").stdout
+    assert "bot messages" in cli("stats").stdout
+
+    first, second = json.loads(cli("show", "general", "--json").stdout)
+    assert (first["author_id"], second["text"]) == (str(2**63), "Hi, Ada.")
+    assert json.loads(cli("channels", "--json").stdout)[0]["messages"] == 2
+    assert json.loads(cli("stats", "general", "--json").stdout)["bot_messages"] == 1
+
+
+def test_the_store_is_named_before_or_after_the_command_or_by_the_environment(
+    command, sqlite_url, monkeypatch
+):
+    command("--db", sqlite_url, "--bot", "pip", "add", "c", "one")
+    command("add", "c", "two", "--db", sqlite_url, "--bot", "pip")
+    monkeypatch.setenv("HISTORY_STORE_URL", sqlite_url)
+    monkeypatch.setattr("sys.stdin", io.StringIO("three\n"))
+    command("add", "c", "-", "--bot", "pip")
+    shown = json.loads(command("show", "c", "--json", "--bot", "pip").stdout)
+    assert [message["text"] for message in shown] == ["one", "two", "three"]
+    assert json.loads(command("show", "c", "--json").stdout) == []
+
+
+def test_a_negative_id_goes_after_two_dashes(cli):
+    assert "then --" in cli("add", "-1001234567890", "hi").stderr
+    cli("add", "--", "-1001234567890", "-1 from me")
+    assert "-1 from me" in cli("show", "-n", 5, "--", "-1001234567890").stdout
+
+
+def test_stored_text_prints_as_text(cli):
+    printed = cli("add", HOSTILE, HOSTILE, "--author", HOSTILE).stdout
+    as_json = cli("show", HOSTILE, "--json").stdout
+    for output in (printed, as_json, cli("show", HOSTILE).stdout, cli("channels").stdout):
+        assert "[bold red]x[/] :smile:" in output
+        assert not set(output) & set("\x1b\x07\x9b\r\u202e")
+    assert json.loads(as_json)[0]["text"] == HOSTILE
+
+
+@pytest.mark.parametrize("arguments", [["show", "c"], ["channels"], ["stats"]])
+def test_reading_a_mistyped_path_creates_nothing(command, tmp_path, arguments):
+    done = command(*arguments, "--db", tmp_path / "histroy.db")
+    assert (done.exit_code, list(tmp_path.iterdir())) == (1, [])
+    assert "no database at" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        (["shwo"], "shwo"),
+        (["show"], "(?i)channel"),
+        (["show", "c", "--limit", "many"], "--limit"),
+        (["show", "c", "--jsno"], "--jsno"),
+        (["add", "c", "--jsno"], "--jsno"),
+        (["add", "c", "hi", "--role", "robot", "--db", ":memory:"], "role"),
+        (["stats", "--db", "mysql://me:secret@host/db"], "postgresql://"),
+    ],
+)
+def test_a_mistake_gets_one_line(command, arguments, cause):
+    done = command(*arguments)
+    [line] = done.stderr.splitlines()
+    assert done.exit_code != 0
+    assert re.search(cause, line)
+    assert "secret" not in line
+
+
+def test_migrate_creates_the_schema(cli):
+    assert cli("stats").exit_code == 1
+    assert "is at schema" in cli("migrate").stdout
+    assert cli("stats").exit_code == 0
