@@ -6,7 +6,7 @@ import unicodedata
 from datetime import date
 from functools import lru_cache
 
-import Stemmer
+import Stemmer  # type: ignore[import-not-found]
 
 # Raise this when `entry` changes. Each channel is then indexed anew at its next search.
 VERSION = 1
@@ -88,6 +88,11 @@ def entry(text: str, role: str, author: str | None, day: date | None) -> str:
     if "?" in text or "？" in text:
         found.append(ASKS)
     return " ".join(found)
+
+
+def of_text(entry: str) -> str:
+    """The part of an entry that came from the message's text."""
+    return entry.partition(SPEAKER)[0].partition(FACT)[0].rstrip()
 
 
 def year(number: int) -> str:

@@ -76,7 +76,7 @@ class Index(Protocol):
 
 class _Batch(NamedTuple):
     upto: dict[str, int]  # by channel key
-    sources: list[Row[Any]]
+    sources: list[Sequence[Any]]
 
 
 def of(conn: Connection) -> Index:
@@ -140,7 +140,7 @@ def _next_batch(conn: Connection, bot: str, goals: dict[str, int]) -> _Batch:
     return batch
 
 
-def _made_ahead(sources: list[Row[Any]]) -> Callable[..., str]:
+def _made_ahead(sources: list[Sequence[Any]]) -> Callable[..., str]:
     """`terms.entry`, with its answers ready for the messages that do not change meanwhile."""
     entry = cache(terms.entry)
     for source in sources:

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from store.context import terms
+from store.context import questions, ranking
 from store.db import index, search
 from store.db.database import Database
 from store.db.rows import find_channel
@@ -24,14 +24,13 @@ def relevant(
 ) -> list[Message]:
     """The most relevant messages between any reset and `before_seq`, best first."""
     seqs = range(channel.reset_seq + 1, min(before_seq, channel.last_seq + 1))
-    wanted = [[term] for term in dict.fromkeys(terms.split(question))]
-    if not seqs or not wanted:
+    asked = questions.read(search.wording(question, "question"))
+    if not (seqs and asked.words and limit):
         return []
-    scores: dict[int, float] = {}
-    for found in index.of(conn).postings(conn, channel.id, wanted, seqs, 2000):
-        for seq in found:
-            scores[seq] = scores.get(seq, 0) + 1 / len(found)
-    best = sorted(scores, key=scores.__getitem__, reverse=True)[:limit]
+    stored = index.of(conn)
+    postings = stored.postings(conn, channel.id, asked.groups, seqs, ranking.POSTINGS)
+    relevance = ranking.Relevance(asked, dict(zip(asked.groups, postings, strict=True)), seqs)
+    best = relevance.best(stored.entries(conn, channel.id, relevance.shortlist(limit)), limit)
     return search.load(conn, [(channel.id, seq) for seq in best])
 
 

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from store import inputs
 from store.context import ranking, terms
+from store.context.ranking import Place
 from store.db import index
 from store.db.database import Database
 from store.db.index import catch_up, drop_channel, purge, reindex, remove
@@ -15,8 +16,6 @@ from store.errors import InvalidInputError
 from store.values import Message
 
 __all__ = ["catch_up", "drop_channel", "find", "load", "purge", "reindex", "remove", "wording"]
-
-Place = tuple[int, int]  # a channel's row id, and a seq
 
 _MAX_WORDING = 10_000
 _RANKED = 1000  # of more matches than this, the newest are ranked

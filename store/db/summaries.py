@@ -1,5 +1,6 @@
 """Stored summaries. Earlier ones are kept, to fall back on when a later one is withdrawn."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select
@@ -17,6 +18,14 @@ _CURRENT = (
 def current(conn: Connection, channel_id: int) -> Row[Any] | None:
     """The summary that reaches furthest."""
     return conn.execute(_CURRENT, {"channel_id": channel_id}).first()
+
+
+def add(
+    conn: Connection, channel_id: int, first_seq: int, last_seq: int, text: str, tokens: int
+) -> None:
+    covered = {"channel_id": channel_id, "first_seq": first_seq, "last_seq": last_seq}
+    said = {"text": text, "tokens": tokens, "stored_at": datetime.now(UTC)}
+    conn.execute(summaries.insert(), covered | said)
 
 
 def withdraw(conn: Connection, channel_id: int, from_seq: int) -> None:
