@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from store.context import tokens
-from store.providers import parts_of
+from store.providers import anthropic, parts_of
 from store.providers.parts import Part
-from store.values import Body
+from store.values import Block, Body
 
 # About the most that a provider charges for an image at its usual resolution.
 IMAGE_TOKENS = 1_600
@@ -58,8 +58,9 @@ def part_tokens(part: Part) -> int:
             return _opaque_tokens(part.raw)
 
 
-def json_tokens(value: Any) -> int:
-    return tokens.count(json.dumps(value, ensure_ascii=False))
+def preamble_tokens(system: str | list[Block], tools: list[Block] | None) -> int:
+    count = MESSAGE_TOKENS + tokens.count(anthropic.system_text(system)) if system else 0
+    return count + (tokens.count(json.dumps(tools, ensure_ascii=False)) if tools else 0)
 
 
 def _opaque_tokens(value: Any, key: str = "") -> int:

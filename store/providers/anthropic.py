@@ -143,7 +143,20 @@ def _result(part: Part, raw: Block) -> Block:
     return block
 
 
-def is_server_call(block: Block) -> bool:
+def system_text(system: str | list[Block]) -> str:
+    return system if isinstance(system, str) else "\n\n".join(block["text"] for block in system)
+
+
+def needs_prompt(messages: Sequence[Block]) -> bool:
+    """Whether a caller must add to these. Only a paused server tool can go on from a reply."""
+    if not messages:
+        return True
+    return messages[-1]["role"] == "assistant" and not any(
+        map(_is_server_call, messages[-1]["content"])
+    )
+
+
+def _is_server_call(block: Block) -> bool:
     return str(block.get("type")).endswith("_tool_use")
 
 
@@ -157,7 +170,7 @@ def _without_broken_server_calls(messages: list[Block]) -> list[Block]:
                 if pending and block["type"] != "tool_result":
                     broken += pending.values()
                     pending.clear()
-            elif is_server_call(block):
+            elif _is_server_call(block):
                 pending[str(block.get("id"))] = block
             elif "tool_use_id" in block and not pending.pop(str(block["tool_use_id"]), None):
                 broken.append(block)
@@ -216,7 +229,8 @@ def with_valid_thinking(messages: Sequence[Block], valid: Sequence[bool]) -> lis
     run: set[int] = set()
     for index in reversed(range(len(messages))):
         if holds_thinking(messages[index]):
-            if valid[index]:
+            # A reply that was cut off while thinking is rejected too.
+            if valid[index] and messages[index]["content"][-1].get("type") not in _THINKING:
                 run.add(index)
             elif run:
                 break

@@ -1,6 +1,7 @@
 """Each provider's report of what a call consumed, in our terms."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 from store import inputs
@@ -84,6 +85,17 @@ def extra_passes(raw: Block) -> list[Block]:
         return []
     extra = ("compaction", "advisor_message")
     return [each for each in passes if isinstance(each, dict) and each.get("type") in extra]
+
+
+def used_server_tools(turn: Turn, tools: Iterable[Block]) -> bool:
+    """Whether the provider may have billed for input of its own making."""
+    raw = turn.raw or {}
+    requests = raw.get("server_tool_use")
+    return (
+        bool(extra_passes(raw))
+        or (isinstance(requests, dict) and any(requests.values()))
+        or any(tool.get("type") not in (None, "function", "custom") for tool in tools)
+    )
 
 
 def reported(raw: Block, *paths: str) -> int | None:

@@ -1,0 +1,162 @@
+"""The `Context`: a window, ready to be written in any provider's form."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from store.context import ratios, sizes, tokens
+from store.context.request import Request
+from store.context.window import Budget, Window
+from store.errors import InvalidInputError
+from store.providers import anthropic, chat, parts_of, responses, usage
+from store.providers.parts import Entry, Part, said
+from store.providers.prices import family
+from store.values import Block, Body, Draft, Message, Turn
+
+# The fingerprint of a request that held more than its context did. It matches no prefix.
+_UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Everything that a context was made from."""
+
+    channel: str
+    last_seq: int
+    request: Request
+    system: str | list[Block]
+    budget: Budget
+    window: Window
+    recalled: str | None = None
+
+    @property
+    def tokens(self) -> int:
+        recalled = sizes.MESSAGE_TOKENS + tokens.count(self.recalled) if self.recalled else 0
+        return self.budget.fixed + self.window.tokens + recalled
+
+    def entries(self) -> tuple[list[Entry], list[Entry]]:
+        """Those that the next request will repeat, and those that it will not."""
+        entries = [said("user", self.window.lead)] if self.window.lead else []
+        entries += (entry for step in self.window.steps for entry in step.entries())
+        if not self.recalled:
+            return entries, []
+        # A question keeps the last word.
+        split = len(entries) - (entries[-1].role == "user")
+        return entries[:split], [said("user", self.recalled), *entries[split:]]
+
+    def for_anthropic(self) -> list[Block]:
+        lasting, passing = self.entries()
+        messages = anthropic.render([*lasting, *passing])
+        if not any(map(anthropic.holds_thinking, messages)):
+            return messages
+        prefixes = anthropic.fingerprints(self.system, self.request.tools, messages)
+        thinkers = self._thinkers()
+        valid = []
+        for message, prefix in zip(messages, prefixes, strict=False):
+            holds = False
+            if anthropic.holds_thinking(message):
+                fingerprint, undisturbed = next(thinkers)
+                holds = fingerprint == prefix if fingerprint else undisturbed
+            valid.append(holds)
+        return anthropic.with_valid_thinking(messages, valid)
+
+    def _thinkers(self) -> Iterator[tuple[str | None, bool]]:
+        for index, step in enumerate(self.window.steps):
+            if any(_is_bound(part) for part in step.parts):
+                yield step.fingerprint, index >= self.window.undisturbed and not self.recalled
+
+
+@dataclass(frozen=True)
+class Context:
+    """What to send a model.
+
+    `messages` are the stored ones that it shows, in the request's order, and `dropped` is how many
+    it leaves out. `system` is empty if there is none. `tokens` is the size of the whole request.
+    """
+
+    messages: list[Message]
+    system: Any
+    tokens: int
+    dropped: int
+    _plan: Plan = field(repr=False, compare=False)
+
+    def for_anthropic(self, *, cache: bool = True) -> list[Any]:
+        """`messages` for Anthropic's Messages API. Pass `system` beside them."""
+        plan = self._plan
+        messages = plan.for_anthropic()
+        if not cache:
+            return messages
+        free = anthropic.MAX_MARKERS - anthropic.count_markers(plan.system, plan.request.tools)
+        passing = sum(len(message["content"]) for message in anthropic.render(plan.entries()[1]))
+        return anthropic.with_markers(messages, free, skip=passing)
+
+    def for_openai(self, *, alternate: bool = False) -> list[Any]:
+        """`messages` for Chat Completions. With `alternate`, no role comes twice in a row."""
+        lasting, passing = self._plan.entries()
+        system = anthropic.system_text(self._plan.system)
+        return chat.render(system, [*lasting, *passing], alternate=alternate)
+
+    def for_responses(self) -> list[Any]:
+        """`input` for OpenAI's Responses API."""
+        lasting, passing = self._plan.entries()
+        return responses.render(anthropic.system_text(self._plan.system), [*lasting, *passing])
+
+
+def context_of(plan: Plan, ratio: float, dropped: int) -> Context:
+    messages = [message for step in plan.window.steps for message in step.messages]
+    size = min(math.ceil(plan.tokens * ratio), plan.request.max_tokens)
+    return Context(messages, plan.system, size, dropped, plan)
+
+
+def attach(context: object, channel: str, draft: Draft) -> None:
+    """Note on a reply what it saw, and what its usage says about its model's way of counting."""
+    if not isinstance(context, Context):
+        raise InvalidInputError("context must be what `context()` returned.")
+    plan = context._plan
+    if plan.channel != channel:
+        raise InvalidInputError("context was made for another channel. Pass this channel's own.")
+    draft.after_seq = plan.last_seq
+    if any(map(_is_bound, _parts(draft.body))):
+        draft.fingerprint = _fingerprint(plan)
+    if draft.turn and (model := plan.request.model or draft.turn.usage.model):
+        draft.turn.ratio = _ratio(plan, draft.body, draft.turn)
+        draft.turn.ratio_model = family(model) if draft.turn.ratio else None
+
+
+def _parts(body: Body) -> list[Part]:
+    return parts_of(body.blocks or [], body.format)
+
+
+def _is_bound(part: Part) -> bool:
+    """Whether a part is valid only after the very prefix that it was made with."""
+    return part.kind == "thinking" and part.format == anthropic.FORMAT
+
+
+def _fingerprint(plan: Plan) -> str:
+    messages = plan.for_anthropic()
+    if anthropic.needs_prompt(messages):
+        return _UNKNOWN
+    return [*anthropic.fingerprints(plan.system, plan.request.tools, messages)][-1]
+
+
+def _ratio(plan: Plan, reply: Body, turn: Turn) -> float | None:
+    sent = [part for step in plan.window.steps for entry in step.entries() for part in entry.parts]
+    tools = plan.request.tools or []
+    if (
+        turn.usage.input_tokens is None
+        or usage.used_server_tools(turn, tools)
+        or _has_estimates([*sent, *_parts(reply)])
+    ):
+        return None
+    counted = plan.tokens
+    if thinking := sizes.total(filter(_is_bound, sent)):
+        replayed = plan.for_anthropic() if turn.provider == anthropic.FORMAT else []
+        blocks = [block for message in replayed for block in message["content"]]
+        counted -= thinking - sizes.total(filter(_is_bound, anthropic.read(blocks)))
+    budget = plan.budget.total
+    return ratios.observed(turn.usage.input_tokens, counted, budget=budget, has_tools=bool(tools))
+
+
+def _has_estimates(parts: Iterable[Part]) -> bool:
+    return any(p.kind in ("image", "file", "private") or _has_estimates(p.parts) for p in parts)

@@ -1,0 +1,180 @@
+"""Choosing what a model is sent.
+
+A window may start only at the first exchange after each multiple of a stride, measured along the
+channel's running token total. So it stays put for many turns and then moves a long way, the prompt
+cache stays warm in between, and every process finds the same start with no state to share.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from store.context import sizes, tokens, trimming
+from store.context.request import Request
+from store.context.steps import Step, labelled
+from store.errors import BudgetError
+from store.providers.parts import OPENING
+from store.values import Block
+
+NOTICE = "[Earlier history has been truncated.]"
+_SUMMARY_HEADING = "[A summary of the earlier conversation]"
+# Each of these takes a quarter of the budget at most.
+_STRIDES = _SUMMARIES = 4
+# Longer runs of messages with no user among them are not read to their start.
+_LONGEST_EXCHANGE = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """A request's limits, in our own tokens."""
+
+    total: int
+    fixed: int  # the system prompt and the tools
+    max_messages: int | None = None
+
+    @classmethod
+    def of(cls, request: Request, system: str | list[Block], ratio: float) -> "Budget":
+        fixed = sizes.preamble_tokens(system, request.tools)
+        return cls(int(request.max_tokens / ratio), fixed, request.max_messages)
+
+    @property
+    def room(self) -> int:
+        return self.total - self.fixed
+
+    @property
+    def stride(self) -> int:
+        """Halved under a long system prompt, not scaled, so that the old starts remain starts."""
+        stride = max(self.total // _STRIDES, 1)
+        while stride > max(self.room // 3, 1):
+            stride //= 2
+        return stride
+
+    @property
+    def summary_share(self) -> int:
+        return self.room // _SUMMARIES
+
+    def is_covered_by(self, steps: Sequence[Step]) -> bool:
+        """Whether these latest steps reach back further than any window could."""
+        size = count = beyond = 0
+        for step in reversed(steps):
+            size += step.tokens
+            count += len(step.messages)
+            if size > self.room + self.stride or count > (self.max_messages or count):
+                beyond += len(step.messages)
+                if step.opens or beyond > _LONGEST_EXCHANGE:
+                    return True
+        return False
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    steps: list[Step]
+    lead: str | None  # the notice or the summary
+    # Steps from this index on are in the open exchange, and all that precedes them is as it was.
+    undisturbed: int
+
+    @property
+    def tokens(self) -> int:
+        return _lead_tokens(self.lead, self.steps) + trimming.total(self.steps)
+
+
+def choose(
+    steps: Sequence[Step],
+    budget: Budget,
+    *,
+    complete: bool,
+    group: bool,
+    summary: str | None = None,
+    reserve: int = 0,
+) -> Window:
+    """The window over a channel's latest steps, which are `complete` if none comes before them.
+
+    If anything is dropped, `reserve` tokens are left free where the open exchange allows it.
+    """
+    if budget.room < 0:
+        raise _no_room(budget)
+    if not steps:
+        return Window([], None, 0)
+    search = _Search(steps, budget, complete, group)
+    leads = [(NOTICE, reserve), (NOTICE, 0)]
+    if summary:
+        text = trimming.shorten(f"{_SUMMARY_HEADING}\n{summary}", budget.summary_share)
+        leads[:0] = [(text, reserve), (text, 0)]
+    for lead, free in dict.fromkeys(leads):
+        if window := search.window(lead, free):
+            return window
+    return search.trimmed()
+
+
+class _Search:
+    def __init__(self, steps: Sequence[Step], budget: Budget, complete: bool, group: bool) -> None:
+        self._steps, self._budget, self._complete, self._group = steps, budget, complete, group
+        self._sizes = [0, *accumulate(step.tokens for step in steps)]
+        self._counts = [0, *accumulate(len(step.messages) for step in steps)]
+        self._openings = [i for i in range(trimming.newest(steps) + 1) if steps[i].opens]
+        self._open_exchange = self._openings[-1] if self._openings else 0
+
+    def window(self, lead: str, reserve: int) -> Window | None:
+        """The longest window of whole exchanges that fits."""
+        room = self._budget.room - reserve - _lead_tokens(lead, self._steps)
+        for start in self._starts(len(self._steps), room):
+            is_whole = self._complete and not start
+            shown = self._shown(start)
+            window = Window(shown, None if is_whole else lead, self._undisturbed(start, room))
+            if window.tokens <= self._budget.room - (0 if is_whole else reserve):
+                return window
+        return None
+
+    def _starts(self, end: int, room: int) -> Iterator[int]:
+        """Where a window that ends at `end` may start, best first."""
+        limit = self._budget.max_messages or self._counts[end]
+        size, count = self._sizes[end], self._counts[end]
+        if self._complete and size <= self._budget.room and count <= limit:
+            yield 0
+        allowed = [i for i in self._openings if i < end and count - self._counts[i] <= limit]
+        stride = self._budget.stride
+        on_stride = [
+            index
+            for before, index in pairwise(allowed)
+            if self._steps[before].position // stride != self._steps[index].position // stride
+        ]
+        # Exchanges that are long for the budget may leave no start on a stride.
+        for start in (*allowed[:1], *on_stride, *allowed):
+            if size - self._sizes[start] <= room:
+                yield start
+
+    def _undisturbed(self, start: int, room: int) -> int:
+        """The first reply of the open exchange that was made from a window with this start."""
+        for index in range(self._open_exchange, len(self._steps)):
+            step = self._steps[index]
+            in_doubt = not step.fingerprint and any(p.kind == "thinking" for p in step.parts)
+            if in_doubt and next(self._starts(index, room), 0) == start:
+                return index - start
+        return len(self._steps)
+
+    def _shown(self, start: int) -> list[Step]:
+        return labelled(self._steps[start:]) if self._group else list(self._steps[start:])
+
+    def trimmed(self) -> Window:
+        """The open exchange alone, cut down."""
+        steps = self._shown(self._open_exchange)
+        if self._budget.max_messages:
+            steps = trimming.within_count(steps, self._budget.max_messages)
+        fitted = trimming.within_tokens(steps, self._budget.room - _lead_tokens(NOTICE, steps))
+        if fitted is None:
+            raise _no_room(self._budget)
+        is_whole = self._complete and len(fitted) == len(self._steps)
+        return Window(fitted, None if is_whole else NOTICE, len(fitted))
+
+
+def _lead_tokens(lead: str | None, steps: Sequence[Step]) -> int:
+    if lead is None and steps and steps[0].role == "assistant":
+        lead = OPENING  # some providers need a user to speak first
+    return 0 if lead is None else sizes.MESSAGE_TOKENS + tokens.count(lead)
+
+
+def _no_room(budget: Budget) -> BudgetError:
+    return BudgetError(
+        f"The newest message does not fit, even shortened: of a budget of {budget.total} tokens, "
+        f"the system prompt and tools take {budget.fixed}. Raise max_tokens, or shorten those."
+    )

@@ -1,0 +1,181 @@
+"""A loopback stand-in for the three HTTP APIs, which applies their rules and plays a script.
+
+    with ModelServer() as server:
+        server.script("Hello!", anthropic_reply([tool_use("c1")]), 500)
+        client = anthropic.Anthropic(base_url=server.url, api_key="none", max_retries=0)
+        # For OpenAI: base_url=server.url + "/v1"
+
+A scripted item is a reply's text, a whole response, an HTTP status to fail with, or a function
+from the request to one of those. When the script has run out, the reply is "OK".
+"""
+
+import itertools
+import json
+import threading
+from collections import deque
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support import rules
+
+CLAUDE = "claude-sonnet-4-5"
+GPT = "gpt-4o"
+_numbers = itertools.count(1)
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def thinking(signature, words="Let me see."):
+    return {"type": "thinking", "thinking": words, "signature": signature}
+
+
+def tool_use(id, name="look", **arguments):
+    return {"type": "tool_use", "id": id, "name": name, "input": arguments}
+
+
+def chat_call(id, name="look", arguments="{}"):
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def function_call(id, name="look", arguments="{}"):
+    call = {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
+    return call | {"id": f"fc_{next(_numbers)}"}
+
+
+def reasoning(sealed="sealed"):
+    item = {"type": "reasoning", "summary": [], "encrypted_content": sealed}
+    return item | {"id": f"rs_{next(_numbers)}"}
+
+
+def output_message(words):
+    content = [{"type": "output_text", "text": words, "annotations": []}]
+    item = {"type": "message", "role": "assistant", "status": "completed", "content": content}
+    return item | {"id": f"msg_{next(_numbers)}"}
+
+
+def anthropic_reply(content, model=CLAUDE, **usage):
+    blocks = [text(content)] if isinstance(content, str) else content
+    calls = any(block["type"] == "tool_use" for block in blocks)
+    return {
+        "id": f"msg_{next(_numbers)}",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": blocks,
+        "stop_reason": "tool_use" if calls else "end_turn",
+        "stop_sequence": None,
+        "usage": {"input_tokens": 10, "output_tokens": 5} | usage,
+    }
+
+
+def chat_reply(content, calls=None, model=GPT, **usage):
+    message = {"role": "assistant", "content": content} | ({"tool_calls": calls} if calls else {})
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    return {
+        "id": f"chatcmpl-{next(_numbers)}",
+        "object": "chat.completion",
+        "created": 0,
+        "model": model,
+        "choices": [choice],
+        "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15} | usage,
+    }
+
+
+def responses_reply(output, model=GPT, **usage):
+    details = {
+        "input_tokens_details": {"cached_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
+    return {
+        "id": f"resp_{next(_numbers)}",
+        "object": "response",
+        "created_at": 0,
+        "status": "completed",
+        "model": model,
+        "output": [output_message(output)] if isinstance(output, str) else output,
+        "usage": {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15} | details | usage,
+    }
+
+
+_REPLIES = {
+    "/v1/messages": anthropic_reply,
+    "/v1/chat/completions": chat_reply,
+    "/v1/responses": responses_reply,
+}
+
+
+class ModelServer:
+    """`requests` holds the body of each call for a reply, in order."""
+
+    def __init__(self):
+        self.requests = []
+        self._script = deque()
+        self._signatures = rules.Signatures()
+
+    def script(self, *items):
+        self._script.extend(items)
+
+    def __enter__(self):
+        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._http.answer = self._answer
+        self.url = f"http://127.0.0.1:{self._http.server_port}"
+        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._http.shutdown()
+        self._http.server_close()
+
+    def _answer(self, path, request):
+        if path == "/v1/messages/count_tokens":
+            return 200, {"input_tokens": len(json.dumps(request)) // 4}
+        if path not in _REPLIES:
+            return _error(404, "no such path")
+        self.requests.append(request)
+        try:
+            self._check(path, request)
+        except rules.Rejected as rule:
+            return _error(400, str(rule))
+        reply = self._script.popleft() if self._script else "OK"
+        if callable(reply):
+            reply = reply(request)
+        if isinstance(reply, int):
+            return _error(reply, "a scripted failure")
+        if isinstance(reply, str):
+            reply = _REPLIES[path](reply, model=request["model"])
+        if path == "/v1/messages":
+            self._signatures.issue(reply["content"], *_anthropic_parts(request))
+        return 200, reply
+
+    def _check(self, path, request):
+        if path == "/v1/messages":
+            rules.check_anthropic(*_anthropic_parts(request))
+            self._signatures.check(*_anthropic_parts(request))
+        elif path == "/v1/chat/completions":
+            rules.check_chat(request["messages"])
+        elif not isinstance(request["input"], str):
+            rules.check_responses(request["input"])
+
+
+def _anthropic_parts(request):
+    return request["messages"], request.get("system", ""), request.get("tools")
+
+
+def _error(status, message):
+    return status, {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status, reply = self.server.answer(self.path.partition("?")[0], request)
+        body = json.dumps(reply).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
