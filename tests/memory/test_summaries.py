@@ -1,0 +1,194 @@
+import asyncio
+import json
+import threading
+
+import pytest
+
+from store import HistoryStore, InvalidInputError
+
+WINDOW = 300
+RESPONSE = {
+    "type": "message",
+    "role": "assistant",
+    "model": "m",
+    "content": [{"type": "text", "text": "They talked."}],
+    "usage": {"input_tokens": 70, "output_tokens": 7},
+}
+
+
+async def talk(history, numbers=range(1, 41)):
+    for n in numbers:
+        await history.add("c", f"n{n} {'and so on ' * 8}", message_id=n, author_id=n, dm=False)
+
+
+def first_words(previous, messages):
+    return " ".join([*([previous] if previous else []), *(m.text.split()[0] for m in messages)])
+
+
+def covered(summary):
+    return [int(word[1:]) for word in summary.split()]
+
+
+async def summarize(history, summarizer=first_words):
+    return await history.summarize("c", summarizer, max_tokens=WINDOW)
+
+
+async def request(history, max_tokens=WINDOW):
+    context = await history.context("c", max_tokens=max_tokens)
+    assert context.tokens <= max_tokens
+    return json.dumps(context.for_openai())
+
+
+def meddling(meddle):
+    """A summarizer during whose first call `meddle` runs."""
+    pending = [meddle]
+
+    async def summarizer(previous, messages):
+        if pending:
+            await pending.pop()()
+        return first_words(previous, messages)
+
+    return summarizer
+
+
+async def test_each_message_that_left_the_window_is_folded_once_in_bounded_steps(history):
+    steps = []
+
+    def summarizer(previous, messages):
+        assert threading.current_thread() is not threading.main_thread()
+        steps.append(sum(message.tokens for message in messages))
+        return first_words(previous, messages)
+
+    await history.add("c", "Be brief.", role="system")
+    await talk(history)
+    summary = await summarize(history, summarizer)
+    assert len(steps) > 1
+    assert await summarize(history, lambda *_: pytest.fail("nothing is new")) == summary
+    await talk(history, range(41, 61))
+    numbers = covered(await summarize(history, summarizer))
+    assert numbers == list(range(1, len(numbers) + 1))
+    assert 40 < len(numbers) < 60
+    assert max(steps) <= WINDOW
+
+
+async def test_a_summary_takes_the_place_of_what_was_dropped_and_leaves_no_gap(history):
+    await talk(history)
+    summary = await summarize(history, lambda _, messages: f"Up to {messages[-1].seq}")
+    context = await history.context("c", max_tokens=WINDOW)
+    assert summary in json.dumps(context.for_openai()[0])
+    assert context.messages[0].seq <= int(summary.split()[-1]) + 1
+
+
+async def test_an_overlong_summary_stays_within_the_budget(history):
+    await talk(history)
+    await summarize(history, lambda *_: "on and on " * 2000)
+    assert "n40" in await request(history)
+
+
+async def test_nothing_is_summarized_while_all_fits(history):
+    assert await summarize(history) is None
+    await talk(history, [1, 2])
+    assert await summarize(history) is None
+
+
+async def test_a_failure_keeps_the_steps_before_it(history):
+    def fails_second(previous, messages):
+        if previous:
+            raise ConnectionError
+        return "n0 " + first_words(previous, messages)
+
+    await talk(history)
+    with pytest.raises(ConnectionError):
+        await summarize(history, fails_second)
+    numbers = covered(await summarize(history))
+    assert numbers == list(range(len(numbers)))
+
+
+async def test_a_summarizer_that_gives_no_summary_is_refused(history, sql):
+    await talk(history)
+    for summarizer in ("text", lambda *_: None, lambda *_: " ", lambda *_: 7):
+        with pytest.raises(InvalidInputError, match="summarizer"):
+            await summarize(history, summarizer)
+    assert sql("select * from history_summaries") == []
+
+
+async def test_two_stores_that_summarize_at_once_agree(history, url):
+    await talk(history)
+    both = asyncio.Barrier(2)
+    async with HistoryStore(url) as rival:
+        one, other = await asyncio.gather(
+            *(summarize(store, meddling(both.wait)) for store in (history, rival))
+        )
+    assert one == other
+    assert covered(one) == list(range(1, len(covered(one)) + 1))
+
+
+CHANGES = {
+    "edit": lambda history: history.edit("c", 2, "n99"),
+    "delete": lambda history: history.delete("c", 2),
+    "erasure": lambda history: history.forget(author_id=2),
+    "reset": lambda history: history.reset("c"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+async def test_a_change_withdraws_the_summary(history, sql, change):
+    await talk(history)
+    assert 2 in covered(await summarize(history))
+    await change(history)
+    assert sql("select * from history_summaries") == []
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+async def test_what_changes_during_the_call_stays_out_of_the_summary(history, sql, change):
+    await talk(history)
+    await summarize(history, meddling(lambda: change(history)))
+    assert not any(2 in covered(text) for (text,) in sql("select text from history_summaries"))
+
+
+async def test_a_late_change_falls_back_on_an_earlier_summary(history):
+    await talk(history)
+    last = covered(await summarize(history))[-1]
+    await history.delete("c", last)
+    assert "n1 n2 n3" in await request(history)
+
+
+async def test_a_summary_is_not_built_on_one_withdrawn_during_the_call(history):
+    await talk(history)
+    await summarize(history)
+    await talk(history, range(41, 61))
+    summary = await summarize(history, meddling(lambda: history.delete("c", 2)))
+    assert covered(summary)[:2] == [1, 3]
+
+
+async def test_summarize_gives_up_on_a_message_that_keeps_changing(history):
+    async def edits(_previous, messages):
+        await history.edit("c", 1, messages[0].text + "!")
+        return "stale"
+
+    await talk(history)
+    assert await summarize(history, edits) is None
+
+
+async def test_a_channel_erased_during_the_call_stays_erased_and_the_call_counts(history, sql):
+    async def erases(*_):
+        await history.forget(channel="c")
+        return RESPONSE
+
+    await talk(history)
+    assert await summarize(history, erases) is None
+    assert sql("select key from history_channels") == []
+    assert sql("select label, input_tokens from history_turns") == [("summary", 70)]
+
+
+async def test_a_huge_message_is_cut_for_the_summarizer(history):
+    await history.add("c", "word " * 50_000)
+    await talk(history)
+    summary = await summarize(history, lambda previous, found: previous or found[0].text)
+    assert 10_000 < len(summary.split()) <= 16_000
+
+
+def test_a_blocking_store_takes_a_summarizer_that_uses_it(sync):
+    for n in range(40):
+        sync.add("c", f"n{n} {'and so on ' * 8}")
+    assert sync.summarize("c", lambda *_: str(sync.stats().messages), max_tokens=WINDOW) == "40"
