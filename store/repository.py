@@ -4,8 +4,8 @@ import asyncio
 import weakref
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
-from typing import Any, Self
+from datetime import UTC, datetime, tzinfo
+from typing import Any, Literal, Self
 
 from store import drafts, inputs, providers
 from store.context import tokens
@@ -17,6 +17,7 @@ from store.db import (
     changes,
     erasure,
     folding,
+    imports,
     log,
     preferences,
     recall,
@@ -27,6 +28,7 @@ from store.db.database import Database
 from store.db.lanes import Lanes
 from store.errors import InvalidInputError
 from store.providers.prices import Prices
+from store.readings import ImportReport
 from store.values import Body, Channel, Draft, Id, Message, Role, Stats, Turn, Usage
 
 Content = str | Sequence[Any]
@@ -180,6 +182,28 @@ class HistoryStore:
             inputs.identifier(author_id, "author_id"),
             inputs.optional_count(max_messages, "max_messages", 1),
             inputs.optional_count(max_tokens, "max_tokens", 1),
+        )
+
+    async def import_legacy(
+        self,
+        data: object,
+        *,
+        shape: str | None = None,
+        assistant: Id | Sequence[Id] | Literal[False] | None = None,
+        channel: Id | None = None,
+        fields: Mapping[str, str] | None = None,
+        timezone: str | tzinfo | None = None,
+        date_order: str | None = None,
+        append: bool = False,
+        dry_run: bool = False,
+    ) -> ImportReport:
+        """Import a live global dict, all or nothing. `assistant=False`: our bot is not in it."""
+        from store import readers
+
+        options = readers.Options(shape, assistant, channel, fields, timezone, date_order)
+        reading = readers.read_data(data, options)
+        return await imports.store(
+            self._database, self._bot, reading, append=append, dry_run=dry_run
         )
 
     # Reading

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 import typer
 
-from store.cli import care, log, search
+from store.cli import analysis, care, log, search, transfer
 from store.cli.options import Bot, Chosen, Db
 from store.cli.output import warn
 from store.errors import HistoryError
 
 app = typer.Typer(add_completion=False)
-for group in (log, search, care):
+for group in (log, search, analysis, transfer, care):
     app.add_typer(group.app)
 
 
@@ -46,9 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _with_hint(mistake: str) -> str:
     if re.match(r"No such option\W+-\d", mistake):  # the ids of Telegram's groups are negative
-        return (
-            "An argument starts with a minus. Put the options first, then --, then the arguments."
-        )
+        return "An argument starts with a minus. Give the options, then --, then the arguments."
     return mistake
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
-from store.db import appends, hot, log
+from store.db import appends, hot, log, portal
 from store.db.backend import Backend
 from store.db.batcher import Batcher
 from store.db.database import Database, explained
@@ -71,6 +71,7 @@ class _Lane:
         self.writes = Batcher(self._write, database.timeout, self._late_write)
         self.reads = Batcher(self._read, database.timeout, self._late)
         self.lifetime = _until_shutdown(self._hot)
+        portal.connected.add(self)
 
     async def close(self) -> None:
         await self.writes.drain()

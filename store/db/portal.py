@@ -5,12 +5,16 @@ up by a blocking call, and either would leave a transaction open with its locks.
 """
 
 import asyncio
+import gc
 import os
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 T = TypeVar("T")
+
+connected: WeakSet[object] = WeakSet()  # whatever holds connections
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
@@ -51,9 +55,16 @@ def block(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def _start_afresh() -> None:
+    """A forked child has none of our threads, and must leave its parent's connections alone."""
     global _lock, _loop
+    if _loop:
+        # A connection that is collected says goodbye on its socket, which the parent still
+        # uses. A frozen cycle is never collected, not even at exit.
+        inherited: list[object] = [_loop, *connected]
+        inherited.append(inherited)
+        gc.freeze()
     _lock, _loop = threading.Lock(), None
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)  # a child has none of our threads
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -74,9 +74,8 @@ async def measure(backend, new_url, options):
 
 
 def report(backend, results, options):
-    print(
-        f"\n| {backend}: µs, median / p99 | {' | '.join(CELLS)} | turns/s, {options.tasks} tasks |"
-    )
+    rate = f"turns/s, {options.tasks} tasks"
+    print(f"\n| {backend}: µs, median / p99 | {' | '.join(CELLS)} | {rate} |")
     print("|---|--:|--:|--:|--:|")
     for contender, samples in results.items():
         cells = [

@@ -138,6 +138,7 @@ def test_a_forked_child_makes_its_own_connections(url, sync):
             sys.exit()
         os.wait()
         history.add("c", "parent")
+        history.stats()
         """,
         url,
     )
