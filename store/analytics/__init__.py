@@ -1,0 +1,15 @@
+"""The report: one page of HTML about a bot's history."""
+
+from store.db import figures, portal
+from store.db.database import Database
+from store.db.views import Scope
+from store.errors import MissingExtraError
+
+
+def report(database: Database, scope: Scope) -> str:
+    """A page that needs no other file and no network. This blocks."""
+    try:
+        from store.analytics import page
+    except ModuleNotFoundError as error:
+        raise MissingExtraError("report") from error
+    return page.render(portal.block(database.read(figures.gather, scope)))

@@ -1,0 +1,194 @@
+"""Commands for analysts."""
+
+import json
+import sys
+from dataclasses import asdict, fields
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from store import analytics
+from store.analytics import formats
+from store.cli.options import Bot, Db, Json, chosen
+from store.cli.output import print_json, print_table, say, warn
+from store.cli.rows import plain, print_csv, print_objects
+from store.db import portal, readonly, spending
+from store.db.database import Database
+from store.db.spending import Grouping, Spending
+from store.db.views import Scope
+from store.errors import InvalidInputError
+from store.providers.prices import Prices
+from store.sync import SyncHistoryStore
+
+app = typer.Typer()
+
+TABLE_ROWS = 1000
+TIMEOUT = 300
+_PAGE_SUFFIXES = (".html", ".htm")
+
+
+def _day_option(meaning: str) -> Any:
+    return typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help=meaning)
+
+
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+Since = Annotated[datetime | None, _day_option("The first day, in UTC.")]
+Until = Annotated[datetime | None, _day_option("Stop before this day.")]
+Days = Annotated[int | None, typer.Option(min=1, help="The last so many days, today included.")]
+
+
+# A query that starts with a comment looks like an option.
+@app.command(context_settings={"ignore_unknown_options": True})
+def sql(
+    ctx: typer.Context,
+    query: Annotated[str, typer.Argument(help="One statement, or - to read standard input.")],
+    as_csv: Csv = False,
+    as_json: Json = False,
+    timeout: Annotated[float, typer.Option(help="Give up after so many seconds.")] = TIMEOUT,
+    db: Db = None,
+    bot: Bot = None,
+) -> None:
+    """Run a query that cannot write. Start from the view history_log."""
+    _one_format(as_csv, as_json)
+    database, _ = _open(ctx, db, bot, timeout)
+    if chosen(ctx, db, bot).bot is not None:
+        warn("SQL sees every bot, whatever --bot says. Filter on the column `bot`.")
+    with readonly.query(database, sys.stdin.read() if query == "-" else query) as (columns, rows):
+        if as_csv:
+            print_csv(columns, rows)
+        elif as_json:
+            print_objects(columns, rows)
+        else:
+            print_table(columns, [list(map(plain, row)) for row in islice(rows, TABLE_ROWS)])
+            if next(rows, None) is not None:
+                warn(f"These are the first {TABLE_ROWS:,} rows. For all, add --csv or --json.")
+
+
+@app.command()
+def usage(
+    ctx: typer.Context,
+    by: Annotated[Grouping, typer.Option(help="What each row stands for.")] = "day",
+    since: Since = None,
+    until: Until = None,
+    days: Days = None,
+    as_csv: Csv = False,
+    as_json: Json = False,
+    db: Db = None,
+    bot: Bot = None,
+) -> None:
+    """Total the tokens, cache share and cost of model calls."""
+    _one_format(as_csv, as_json)
+    database, name = _open(ctx, db, bot)
+    scope = _scope(name, since, until, days)
+    totals = portal.block(database.read(spending.totals, scope, by))
+    heads, keys = [str(by)], [[key] for key in totals]
+    if by == "author":
+        names = portal.block(database.read(spending.author_names, scope))
+        heads, keys = [by, "name"], [[key, names.get(key)] for key in totals]
+    groups = list(zip(keys, totals.values(), strict=True))
+    if as_csv or as_json:
+        columns = [*heads, *(field.name for field in fields(Spending)), "cache_share"]
+        rows = ([*key, *asdict(spent).values(), spent.cache_share] for key, spent in groups)
+        (print_csv if as_csv else print_objects)(columns, rows)
+    elif groups:
+        _print_usage(heads, groups)
+    else:
+        say(f"No model calls are recorded{' in this period' if since or until or days else ''}.")
+
+
+@app.command()
+def price(
+    ctx: typer.Context,
+    prices: Annotated[
+        Path | None,
+        typer.Option(help='JSON, in dollars per million: {"MODEL": {"input": 1, "output": 5}}'),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Change nothing.")] = False,
+    as_json: Json = False,
+    db: Db = None,
+    bot: Bot = None,
+) -> None:
+    """Fill in the cost of model calls that have none."""
+    try:
+        rates = Prices(json.loads(prices.read_bytes()) if prices else None)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InvalidInputError(f"{prices} is not JSON: {error}") from error
+    done = portal.block(spending.fill_prices(*_open(ctx, db, bot), rates, dry_run))
+    left = sorted(done.unpriced.items(), key=lambda item: (-item[1], item[0] or ""))
+    if as_json:
+        print_json(vars(done) | {"unpriced": [{"model": m, "calls": n} for m, n in left]})
+        return
+    verb = "Would price" if dry_run else "Priced"
+    say(f"{verb} {formats.counted(done.priced, 'call')}, at {formats.dollars(done.cost_usd)}.")
+    if left:
+        say("These have no known price, or no token counts. Give your own prices with --prices.")
+        print_table(("model", "calls"), ((model or "(none)", calls) for model, calls in left))
+
+
+@app.command()
+def report(
+    ctx: typer.Context,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", dir_okay=False, help="The page to write.")
+    ] = Path("report.html"),
+    since: Since = None,
+    until: Until = None,
+    days: Days = None,
+    db: Db = None,
+    bot: Bot = None,
+) -> None:
+    """Draw activity, cost and failures on one self-contained page."""
+    if output.is_file() and output.stat().st_size and output.suffix.lower() not in _PAGE_SUFFIXES:
+        raise InvalidInputError(f"{output} exists and is no .html file. Choose another name.")
+    database, name = _open(ctx, db, bot)
+    page = analytics.report(database, _scope(name, since, until, days))
+    output.write_text(page, encoding="utf-8")
+    say(f"Wrote {output}.")
+
+
+def _open(ctx: typer.Context, db: Db, bot: Bot, timeout: float = TIMEOUT) -> tuple[Database, str]:
+    where = chosen(ctx, db, bot)
+    name = "default" if where.bot is None else where.bot
+    history = SyncHistoryStore(where.db, bot=name, migrate=False, timeout=timeout)
+    return ctx.with_resource(history)._store._database, history.bot
+
+
+def _one_format(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise typer.BadParameter("give --csv or --json, not both.")
+
+
+def _scope(bot: str, since: Since, until: Until, days: Days) -> Scope:
+    if days is None:
+        return Scope(bot, since.date() if since else None, until.date() if until else None)
+    if since or until:
+        raise typer.BadParameter("give --days, or --since and --until, not both.")
+    tomorrow = datetime.now(UTC).toordinal() + 1
+    return Scope(bot, date.fromordinal(max(tomorrow - days, 1)), date.fromordinal(tomorrow))
+
+
+def _print_usage(heads: list[str], groups: list[tuple[list[Any], Spending]]) -> None:
+    overall = Spending.sum(spent for _, spent in groups)
+    labels = [["(none)" if key is None else key, *rest] for (key, *rest), _ in groups]
+    labels.append(["total", None][: len(heads)])
+    measures = ("calls", "input", "cache read", "cache write", "output", "cache %", "cost $")
+    print_table(
+        (*heads, *measures, "unpriced"),
+        (
+            [*label, *_measures(spent)]
+            for label, spent in zip(labels, [*(s for _, s in groups), overall], strict=True)
+        ),
+    )
+    if overall.unpriced_calls:
+        calls = formats.counted(overall.unpriced_calls, "unpriced call")
+        say(f"The cost leaves out {calls}. To fill in prices, run: history-store price")
+
+
+def _measures(spent: Spending) -> list[object]:
+    *counts, cost, unpriced = asdict(spent).values()
+    share = None if spent.cache_share is None else Decimal(f"{spent.cache_share * 100:.1f}")
+    return [*counts, share, None if cost is None else Decimal(f"{cost:.6f}"), unpriced]

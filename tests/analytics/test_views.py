@@ -1,0 +1,184 @@
+import json
+import re
+import subprocess
+import uuid
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from urllib.parse import urlsplit
+
+import pytest
+
+from store import SyncHistoryStore
+from tests.benchmarks import analytics as benchmark
+from tests.support import postgres as pg
+from tests.support.documented_sql import PAGE, QUESTIONS, blocks
+
+VIEWS = ["history_log", "history_usage", "history_tools", "history_daily", "history_dms"]
+ONE, TWO, THREE = "2026-03-01", "2026-03-02", "2026-03-03"
+LATE, EARLY, NOON = f"{ONE} 23:30", f"{TWO} 00:30", f"{THREE} 12:00"
+
+ANSWERS = {
+    "How many messages and people per day?": [(ONE, 7, 2), (TWO, 4, 2), (THREE, 1, 1)],
+    "Where do the tokens go, by guild and model?": [
+        ("g1", "big", 4000, 200),
+        ("g1", "small", 800, 40),
+        (None, "small", 200, 20),
+        (None, "homemade", 50, 5),
+    ],
+    "Does caching work?": [("big", 50, 12.5), ("homemade", 0, 0), ("small", 0, 0)],
+    "Whose requests cost most?": [("7", 1, 0.017, 0), ("42", 2, 0.0153, 0), ("9", 1, None, 1)],
+    "How slow is each model?": [("big", 2, 900, 3000), ("small", 1, 200, 200)],
+    "Which tools fail?": [("weather", 2, 1, 0), ("clock", 1, 0, 1)],
+    "Which DMs went unanswered?": [("default", "dm-alice", TWO, 2)],
+    "Do people come back?": [(ONE, 2, 1), (TWO, 1, 0)],
+    "What was said in one conversation?": [
+        (1, LATE, "Alice", "hello"),
+        (2, LATE, "assistant", "hi"),
+        (3, LATE, "Bob", "weather?"),
+        (4, LATE, "assistant", ""),
+        (5, LATE, "tool", "sunny"),
+        (6, LATE, "tool", "down"),
+    ],
+    "What is held on one person?": [
+        ("message", "default", "dm-alice", 1, LATE, "psst"),
+        ("message", "default", "dm-alice", 2, EARLY, "yes?"),
+        ("message", "default", "dm-alice", 3, EARLY, "are you there"),
+        ("message", "default", "dm-alice", 4, NOON, "hello??"),
+        ("message", "default", "general", 1, LATE, "hello"),
+        ("model call", "default", "dm-alice", 2, EARLY, "small"),
+        ("model call", "default", "general", 2, LATE, "big"),
+        ("preference", "default", None, None, None, "max_messages 4, max_tokens unset"),
+    ],
+}
+
+
+def alike(rows):
+    """Without the differences between the two drivers' types."""
+
+    def value(item):
+        if isinstance(item, Decimal | float):
+            return round(float(item), 9)
+        if isinstance(item, date) or re.match(r"\d{4}-\d\d-\d\d ", str(item)):
+            return str(item)[:16]
+        return item
+
+    return [tuple(map(value, row)) for row in rows]
+
+
+def test_the_ten_documented_queries_give_the_right_answers(known, sql, cli):
+    assert {question: alike(sql(query)) for question, query in QUESTIONS.items()} == ANSWERS
+    for question, query in QUESTIONS.items():
+        assert len(json.loads(cli("sql", "--json", query).stdout)) == len(ANSWERS[question])
+
+
+def test_what_is_held_on_a_person_has_their_summaries_and_no_one_elses_words(sync, sql):
+    sync.add("group-dm", "mine", author_id=42, dm=True)
+    sync.add("group-dm", "theirs", author_id=7)
+    sync.add(42, "from before ids were kept", dm=True)
+    sql(
+        "INSERT INTO history_summaries (channel_id, first_seq, last_seq, text, tokens, stored_at) "
+        "SELECT id, 1, 2, 'a summary', 2, '2026-03-01' FROM history_channels WHERE key = 'group-dm'"
+    )
+    held = [row[-1] for row in sql(QUESTIONS["What is held on one person?"])]
+    assert held == ["from before ids were kept", "mine", "a summary"]
+
+
+def test_days_add_up_messages_and_calls_without_multiplying_them(known, other_bot, sql):
+    assert alike(sql("SELECT * FROM history_daily ORDER BY bot, day, channel")) == [
+        ("default", "dm-alice", ONE, 1, 1, 0, None, None, None, 0),
+        ("default", "general", ONE, 6, 2, 2, 4000, 200, 0.032, 0),
+        ("default", "dm-alice", TWO, 2, 1, 1, 200, 20, 0.0003, 0),
+        ("default", "dm-carol", TWO, 2, 1, 1, 50, 5, None, 1),
+        ("default", "dm-alice", THREE, 1, 1, 0, None, None, None, 0),
+        ("default", "general", THREE, 0, 0, 1, 800, 40, 0.001, 0),
+        ("other", "general", ONE, 1, 1, 1, 5, 5, None, 1),
+    ]
+    assert alike(sql("SELECT * FROM history_dms ORDER BY bot, day, channel")) == [
+        ("default", "dm-alice", ONE, 1, 0, 0),  # answered after midnight
+        ("default", "dm-alice", TWO, 1, 1, 1),
+        ("default", "dm-carol", TWO, 1, 1, 0),
+        ("default", "dm-alice", THREE, 1, 0, 1),
+        ("other", "general", ONE, 1, 0, 1),
+    ]
+
+
+def test_a_dm_waits_after_a_bare_tool_call_whatever_its_dates(sync, sql):
+    for day in (2, 1, 2, 3):
+        sync.add("dm", "hello?", dm=True, at=datetime(2026, 3, day, tzinfo=UTC))
+    sync.add("dm", [{"type": "tool_use", "id": "a", "name": "f", "input": {}}], role="assistant")
+    sql("UPDATE history_messages SET sent_at = NULL, day = NULL WHERE seq >= 4")
+    waiting = sql("SELECT day, unanswered FROM history_dms ORDER BY day NULLS LAST")
+    assert alike(waiting) == [(ONE, 1), (TWO, 2), (None, 1)]
+    assert sql("SELECT DISTINCT person FROM history_log WHERE role = 'user'") == [("dm",)]
+
+
+def test_spending_outlives_an_erased_channel(known, sync, sql):
+    sync.forget(channel="general")
+    assert sql("SELECT SUM(input_tokens) FROM history_usage WHERE channel IS NULL") == [(4800,)]
+    assert sql("SELECT SUM(input_tokens) FROM history_daily") == [(5050,)]
+
+
+def test_every_column_is_documented(sync, cli):
+    sync.channels()
+    for view in VIEWS:
+        table = re.search(rf"### `{view}`\n.*?\|---\|---\|\n(.*?)\n\n", PAGE, re.DOTALL)[1]
+        documented = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]+", table, re.MULTILINE)))
+        columns = cli("sql", "--csv", f"SELECT * FROM {view}").stdout.strip().split(",")
+        assert sorted(documented) == sorted(columns)
+
+
+def test_filters_use_an_index(url, backend, sql):
+    benchmark.fill(url, 20_000)
+    explain = "EXPLAIN QUERY PLAN" if backend == "sqlite" else "EXPLAIN"
+    whole_table = r"^SCAN (m|t|asked|reply)\b|Seq Scan on history_(messages|turns)"
+    filters = [(view, where) for view in VIEWS for where in ("channel = 'c'", f"day = '{ONE}'")]
+    filters += [(view, "author_id = '42'") for view in VIEWS[:2]]
+    for view, where in filters:
+        plan = [step[-1] for step in sql(f"{explain} SELECT * FROM {view} WHERE {where}")]
+        assert not [step for step in plan if re.search(whole_table, step)], (view, where, plan)
+
+
+def test_the_shell_and_pandas_read_the_views(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with SyncHistoryStore("history.db") as history:
+        history.add("general", "hello", author="Alice", at=datetime(2026, 3, 1, tzinfo=UTC))
+    names = {}
+    exec(blocks("python")[0], names)
+    assert names["daily"][["messages", "people"]].to_numpy().tolist() == [[1, 1]]
+    query = QUESTIONS["How many messages and people per day?"]
+    try:
+        shown = subprocess.check_output(["sqlite3", "-readonly", "history.db", query], text=True)
+    except FileNotFoundError:
+        pytest.skip("the sqlite3 shell is not installed")
+    assert shown == f"{ONE}|1|1\n"
+
+
+def test_the_documented_role_reads_and_cannot_write(postgres_url, command, tmp_path):
+    with SyncHistoryStore(postgres_url) as history:
+        history.add("dm", "hello", author_id=42, dm=True)
+    role, parts = f"analyst_{uuid.uuid4().hex}", urlsplit(postgres_url)
+    theirs = parts._replace(netloc=f"{role}:choose-one@{parts.netloc.rpartition('@')[2]}").geturl()
+
+    def grant(script):
+        for statement in script.replace("analyst", role).split(";")[:-1]:
+            pg.query(postgres_url, statement)
+
+    first, second = blocks("pgsql")
+    grant(first)
+    try:
+        page = tmp_path / "report.html"
+        for arguments in (["sql", "TABLE history_log"], ["usage"], ["report", "-o", page]):
+            assert command("--db", theirs, *arguments).exit_code == 0
+        grant(second)
+        assert len(pg.query(theirs, QUESTIONS["What is held on one person?"])) == 1
+        with pytest.raises(Exception, match="permission denied"):
+            pg.query(theirs, "DELETE FROM history_channels")
+    finally:
+        grant("DROP OWNED BY analyst; DROP ROLE analyst;")
+
+
+def test_the_benchmark_runs(sqlite_url, tmp_path):
+    benchmark.fill(sqlite_url, 500)
+    timed = [name for name, *_ in benchmark.measure(sqlite_url, tmp_path / "report.html")]
+    assert len(timed) == 11
+    assert not [name for name in timed if "(0 rows)" in name]
