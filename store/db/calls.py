@@ -78,6 +78,6 @@ def _statuses(
     return statuses
 
 
-def _tool_parts(row: Row[Any]) -> list[Part]:
+def _tool_parts(row: Row[*tuple[Any, ...]]) -> list[Part]:
     parts = [] if row.blocks is None else providers.parts_of(json.loads(row.blocks), row.format)
     return [part for part in parts if part.kind in ("call", "result")]

@@ -26,8 +26,6 @@ _BACKSTOP = 1.05
 _EXIT_SECONDS = 2
 
 _open: set["Database"] = set()
-# A forked child keeps these, since collecting them would close its parent's connections.
-_inherited: list[Backend | None] = []
 # Alembic's state is global to the process. A forked child has a new portal, hence the key.
 _alembic_locks: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
 
@@ -100,8 +98,6 @@ class Database:
 
     async def _opened(self) -> Backend:
         if self._portal is not portal.loop():  # first use, or first use since a fork
-            if self._portal:
-                _inherited.append(self._backend)
             self._portal, self._backend, self._opening = portal.loop(), None, None
             self._jobs = set()
         if self._backend:
@@ -120,6 +116,7 @@ class Database:
                 raise explained(backend, error)  # noqa: B904
             self._backend = backend
             _open.add(self)
+            portal.connected.add(backend)
             return backend
         finally:
             self._opening = None

@@ -177,7 +177,7 @@ def _is_private(conn: Connection, channel: Row[Any], person: str) -> bool:
     here = messages.c.channel_id == channel.id
     if _any(conn, here & _by_another(person)):
         return False
-    signs = (channel.key == person) + bool(channel.is_dm)
+    signs: int = (channel.key == person) + bool(channel.is_dm)
     unidentified = select(messages.c.author).where(
         here, messages.c.role == "user", messages.c.author_id.is_(None)
     )

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
+import select as sockets
 import ssl
-import time
 from collections import deque
 from collections.abc import Sequence
 from functools import lru_cache
@@ -23,7 +23,6 @@ from store.db.rows import message_ids, messages
 from store.errors import InvalidInputError, OutcomeUnknownError, StorageError, UnavailableError
 
 _POOL_SIZE = 5
-_IDLE_SECONDS = 0.002
 _SCHEMA_LOCK = int.from_bytes(b"history")
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
 
@@ -132,7 +131,7 @@ class Postgres:
         )
 
     def trusts(self, connection: "asyncpg.Connection[Any]") -> bool:
-        return connection in self._trusted and not connection.is_closed()
+        return connection in self._trusted and not _has_ended(connection)
 
     def _replace_if_stale(self, connection: Any, _record: Any, _proxy: Any) -> None:
         if not self.trusts(connection.driver_connection):
@@ -185,6 +184,18 @@ class Postgres:
         await self.writer.dispose()
 
 
+def _has_ended(connection: "asyncpg.Connection[Any]") -> bool:
+    """A server speaks unasked only to say goodbye, which a busy loop may not have read yet."""
+    if connection.is_closed() or not hasattr(sockets, "poll"):
+        return connection.is_closed()
+    socket = connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]
+    if socket is None or socket.fileno() < 0:
+        return True
+    poll = sockets.poll()
+    poll.register(socket, sockets.POLLIN)
+    return bool(poll.poll(0))
+
+
 def _hang_up(connection: Any, _record: Any) -> None:
     """A polite close waits for the server, which may be frozen. This one only says goodbye."""
     connection.driver_connection.terminate()
@@ -212,14 +223,9 @@ class _Held:
     def __init__(self, database: Postgres) -> None:
         self._database = database
         self._connection: asyncpg.Connection[Any] | None = None
-        self._used_at = 0.0
 
     async def fetch(self, sql: str, batch: list[tuple[Any, ...]]) -> list[Any]:
         """Run a statement for each set of parameters, in one trip and one transaction."""
-        if time.monotonic() - self._used_at > _IDLE_SECONDS:
-            # A loop that was held up has yet to read the server's goodbye, its end, and to close.
-            for _ in range(3):
-                await asyncio.sleep(0)
         if self._connection is None or not self._database.trusts(self._connection):
             self.close()
             self._connection = await self._database.connect()
@@ -232,8 +238,6 @@ class _Held:
         except (Exception, asyncio.CancelledError):
             self.close()
             raise
-        finally:
-            self._used_at = time.monotonic()
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
