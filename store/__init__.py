@@ -1,6 +1,14 @@
 """Durable conversation memory for LLM bots, on SQLite and PostgreSQL."""
 
 from store.context.view import Context
+from store.db.erasure import Erased
+from store.dropin import (
+    ConversationHistory,
+    LegacyHistory,
+    MessageHistory,
+    channel_id_for,
+    conversation_history,
+)
 from store.errors import (
     BudgetError,
     HistoryError,
@@ -11,6 +19,7 @@ from store.errors import (
     StorageError,
     UnavailableError,
 )
+from store.readings import ImportReport
 from store.repository import HistoryStore
 from store.sync import SyncHistoryStore
 from store.values import Channel, Message, Stats, Usage
@@ -19,10 +28,15 @@ __all__ = [
     "BudgetError",
     "Channel",
     "Context",
+    "ConversationHistory",
+    "Erased",
     "HistoryError",
     "HistoryStore",
+    "ImportReport",
     "InvalidInputError",
+    "LegacyHistory",
     "Message",
+    "MessageHistory",
     "MissingExtraError",
     "OutcomeUnknownError",
     "SchemaError",
@@ -31,4 +45,6 @@ __all__ = [
     "SyncHistoryStore",
     "UnavailableError",
     "Usage",
+    "channel_id_for",
+    "conversation_history",
 ]
