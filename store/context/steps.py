@@ -108,6 +108,8 @@ class _Arrangement:
         self._label_tokens: dict[str, int] = {}
 
     def add_user(self, step: Step, group: bool) -> None:
+        if all(map(is_blank, step.parts)):  # as after an edit
+            return
         step.opens = True
         self._steps.append(step)
         author = step.messages[0].author

@@ -66,7 +66,7 @@ def _read_typed(block: Block, kind: str) -> Part:
             return Part("call", _arguments(block), FORMAT, block, id, name)
         if kind.endswith("_output"):
             failed = bool(block.get("is_error"))
-            return Part("result", "", FORMAT, block, id, "", failed, _output(block.get("output")))
+            return Part("result", "", FORMAT, block, id, "", failed, _output(block))
     if kind == "reasoning":
         return Part("thinking", "", FORMAT, block)
     return Part("file" if kind == "input_file" else "private", "", FORMAT, block)
@@ -74,11 +74,12 @@ def _read_typed(block: Block, kind: str) -> Part:
 
 def _arguments(call: Block) -> str:
     keys = ("arguments", "input", "action", "operation")
-    value = next((call[key] for key in keys if key in call), {})
+    value: Any = next((call[key] for key in keys if key in call), {})
     return value if isinstance(value, str) else inputs.encode(value, "A tool call")
 
 
-def _output(output: Any) -> tuple[Part, ...]:
+def _output(item: Block) -> tuple[Part, ...]:
+    output = item.get("output", item.get("tools"))
     if isinstance(output, dict) and output.get("type") == "computer_screenshot":
         return (Part("image", str(output.get("image_url") or "")),)
     is_content = isinstance(output, list) and all(
@@ -147,10 +148,13 @@ def _answered(item: Block, call: Part, result: Part) -> tuple[Block, Block]:
     """A call's item and its output, of types that match."""
     raw = result.native(FORMAT) or {}
     if item["type"] not in ("function_call", "custom_tool_call"):
-        if raw and raw["type"] != "function_call_output":
+        if raw and raw["type"] != "function_call_output" and _output(raw) == result.parts:
             return item, raw | {"call_id": result.id}
-        # A built-in tool's output has a shape of its own, which cannot be made up.
-        item = _function_call(call)
+        if item["type"] == "tool_search_call" and result.is_error:
+            nothing = {"type": "tool_search_output", "execution": "client", "tools": []}
+            return item, nothing | {"call_id": result.id}
+        # Other built-in tools' outputs have shapes of their own, which cannot be made up.
+        item, raw = _function_call(call), {}
     content = _content(portable(result.parts, FORMAT, "tool"))
     if isinstance(content, str):
         content = outcome(result, content)
