@@ -1,0 +1,1 @@
+"""Other frameworks' protocols. Each module needs its extra."""

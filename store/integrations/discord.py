@@ -1,0 +1,236 @@
+"""Records what a discord.py bot sees: messages, edits and deletes."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, Literal
+
+from store import inputs
+from store.db import platform_ids
+from store.errors import HistoryError, InvalidInputError, MissingExtraError
+from store.repository import HistoryStore
+
+try:
+    import discord
+except ImportError as error:
+    raise MissingExtraError("discord") from error
+
+__all__ = ["Recorder", "attach"]
+
+Per = Literal["channel", "guild"]
+Job = Callable[[], Awaitable[None]]
+
+_log = logging.getLogger("store")
+
+
+def attach(
+    client: discord.Client,
+    history: HistoryStore,
+    *,
+    per: Per = "channel",
+    own_messages: bool = True,
+    backfill: bool = False,
+    backfill_limit: int = 200,
+) -> "Recorder":
+    """Record a client's events from now on. `on_message` runs once its message is stored.
+
+    `per` says whether each channel of a server is a conversation, or the whole server is one.
+    Turn `own_messages` off if the bot stores its replies itself. `backfill` fetches what a known
+    conversation missed while the bot was away, up to `backfill_limit` messages a channel.
+    """
+    if not isinstance(history, HistoryStore):
+        raise InvalidInputError("history must be a HistoryStore, since discord.py is async.")
+    if per not in ("channel", "guild"):
+        raise InvalidInputError("per must be 'channel' or 'guild'.")
+    limit = inputs.count(backfill_limit, "backfill_limit") if backfill else 0
+    recorder = Recorder(client, history, per, own_messages, limit)
+    # A plain Client has one handler for each event, and those are the bot's. So this stands in
+    # front of `dispatch`, of which the connection keeps its own reference.
+    client.dispatch = client._connection.dispatch = recorder._dispatch  # type: ignore[method-assign]
+    return recorder
+
+
+class Recorder:
+    """Made by `attach`. It stores each conversation's events in the order that they arrived."""
+
+    def __init__(
+        self,
+        client: discord.Client,
+        history: HistoryStore,
+        per: Per,
+        own_messages: bool,
+        backfill_limit: int,
+    ) -> None:
+        self._client = client
+        self._history = history
+        self._per = per
+        self._own_messages = own_messages
+        self._backfill_limit = backfill_limit
+        self._pass_on = client.dispatch
+        # These go by place: the id of the guild or Discord channel that holds a conversation.
+        self._last_jobs: dict[int, asyncio.Task[None]] = {}
+        self._caught_up: set[int] = set()
+        self._people: dict[int, str] = {}
+
+    async def channel_for(self, message: discord.Message) -> str:
+        """The store's channel for a message: its channel's or guild's id, or a DM's person's."""
+        if message.guild:
+            return str(self._place(message.guild.id, message.channel.id))
+        if message.author != self._client.user:
+            self._people[message.channel.id] = str(message.author.id)
+        return await self._person(message.channel.id, message.id)
+
+    async def flush(self) -> None:
+        """Wait until the events so far are stored."""
+        while self._last_jobs:
+            await asyncio.wait(self._last_jobs.values())
+
+    def _dispatch(self, event: str, /, *args: Any, **kwargs: Any) -> None:
+        pass_on = partial(self._pass_on, event, *args, **kwargs)
+        match event, args:
+            case "message", [message]:
+                place = self._place(message.guild and message.guild.id, message.channel.id)
+                self._queue(place, partial(self._arrived, place, message), then=pass_on)
+                return
+            case "raw_message_edit", [raw]:
+                self._queue_raw(raw, partial(self._edited, raw.message))
+            case "raw_message_delete", [raw]:
+                self._queue_raw(raw, partial(self._deleted, raw, [raw.message_id]))
+            case "raw_bulk_message_delete", [raw]:
+                self._queue_raw(raw, partial(self._deleted, raw, raw.message_ids))
+            case "connect", _:  # a new session, to which Discord replays nothing
+                self._caught_up.clear()
+            case "guild_available", [guild] if self._backfill_limit:
+                for place, sources in self._conversations(guild).items():
+                    self._queue(place, partial(self._catch_up, place, str(place), sources))
+        pass_on()
+
+    def _place(self, guild_id: int | None, channel_id: int) -> int:
+        return guild_id if guild_id and self._per == "guild" else channel_id
+
+    def _queue_raw(self, raw: Any, job: Job) -> None:
+        self._queue(self._place(raw.guild_id, raw.channel_id), job)
+
+    def _queue(self, place: int, job: Job, then: Callable[[], None] = lambda: None) -> None:
+        before = self._last_jobs.get(place)
+
+        async def run() -> None:
+            try:
+                if before:
+                    await asyncio.wait([before])
+                await job()
+            except (HistoryError, discord.DiscordException) as error:
+                _log.error("An event in Discord's %s was not recorded: %s", place, error)
+            finally:
+                if self._last_jobs[place] is asyncio.current_task():
+                    del self._last_jobs[place]
+                then()
+
+        self._last_jobs[place] = asyncio.create_task(run())
+
+    async def _arrived(self, place: int, message: discord.Message) -> None:
+        if not self._is_wanted(message):
+            return
+        key = await self.channel_for(message)
+        if self._backfill_limit and place not in self._caught_up:
+            known = self._conversations(message.guild) if message.guild else {}
+            await self._catch_up(place, key, known.get(place, [message.channel]), before=message)
+        await self._add(key, message)
+
+    async def _edited(self, message: discord.Message) -> None:
+        if message.edited_at and self._is_wanted(message):  # a link's preview is no edit
+            key = await self.channel_for(message)
+            await self._history.edit(key, message.id, _text(message), at=message.edited_at)
+
+    async def _deleted(self, raw: Any, message_ids: Iterable[int]) -> None:
+        first, *_ = ids = sorted(message_ids)
+        if raw.guild_id:
+            key = str(self._place(raw.guild_id, raw.channel_id))
+        else:
+            key = await self._person(raw.channel_id, first)
+        await self._history.delete(key, *ids)
+
+    def _is_wanted(self, message: discord.Message) -> bool:
+        return not message.is_system() and (
+            self._own_messages or message.author != self._client.user
+        )
+
+    async def _add(self, key: str, message: discord.Message) -> None:
+        is_reply = message.type is discord.MessageType.reply
+        await self._history.add(
+            key,
+            _text(message),
+            role="assistant" if message.author == self._client.user else "user",
+            author=message.author.display_name,
+            author_id=message.author.id,
+            message_id=message.id,
+            reply_to=message.reference.message_id if is_reply and message.reference else None,
+            at=message.created_at,
+            dm=message.guild is None,
+            guild_id=message.guild.id if message.guild else None,
+        )
+
+    async def _person(self, channel_id: int, message_id: int) -> str:
+        """Whose DM this is. Discord does not say in a delete, nor in the bot's own message."""
+        if channel_id not in self._people:
+            history = self._history
+            key = await history._database.read(
+                platform_ids.dm_holding, history.bot, str(message_id)
+            )
+            self._people[channel_id] = key or await self._recipient(channel_id)
+        return self._people[channel_id]
+
+    async def _recipient(self, channel_id: int) -> str:
+        person = getattr(self._client.get_channel(channel_id), "recipient", None)
+        if person is None:
+            person = getattr(await self._client.fetch_channel(channel_id), "recipient", None)
+        return str(person.id if person else channel_id)
+
+    def _conversations(self, guild: discord.Guild) -> dict[int, list[discord.abc.Messageable]]:
+        """A guild's conversations by place, each with the channels that it is made of."""
+        found: dict[int, list[discord.abc.Messageable]] = {}
+        channels: list[Any] = [*guild.text_channels, *guild.voice_channels, *guild.threads]
+        for channel in channels:
+            found.setdefault(self._place(guild.id, channel.id), []).append(channel)
+        return found
+
+    async def _catch_up(
+        self,
+        place: int,
+        key: str,
+        sources: Iterable[discord.abc.Messageable],
+        before: discord.Message | None = None,
+    ) -> None:
+        """Store what is newer than all that is stored. Once a session, before any live message."""
+        if place in self._caught_up:
+            return
+        last = await self._history._database.read(platform_ids.highest, self._history.bot, key)
+        self._caught_up.add(place)
+        if last is None:
+            return
+        missed = [m for source in sources for m in await self._missed(source, last, before)]
+        for message in sorted(filter(self._is_wanted, missed), key=lambda message: message.id):
+            await self._add(key, message)
+
+    async def _missed(
+        self, source: discord.abc.Messageable, last: int, before: discord.Message | None
+    ) -> list[discord.Message]:
+        missed: list[discord.Message] = []
+        if (getattr(source, "last_message_id", None) or last + 1) <= last:
+            return missed
+        try:
+            async for message in source.history(limit=self._backfill_limit, before=before):
+                if message.id <= last:
+                    break
+                missed.append(message)
+        except (discord.HTTPException, OSError) as error:
+            _log.warning("A Discord channel could not be backfilled: %s", error)
+        return missed
+
+
+def _text(message: discord.Message) -> str:
+    """Files and stickers by name, since their links expire."""
+    files = (f"[Attachment: {file.filename}]" for file in message.attachments)
+    stickers = (f"[Sticker: {sticker.name}]" for sticker in message.stickers)
+    return "\n".join(filter(None, (message.content, *files, *stickers)))

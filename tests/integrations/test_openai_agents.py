@@ -1,0 +1,139 @@
+import importlib
+import sys
+
+import pytest
+from agents import Agent, RunConfig, Runner, SessionSettings, SQLiteSession, function_tool
+from agents.items import ModelResponse
+from agents.memory import Session
+from agents.testing import ScriptedModel, assistant_message, function_call
+from agents.usage import Usage
+
+from store import HistoryStore, MissingExtraError
+from store.integrations.openai_agents import HistorySession
+from tests.support.rules import check_responses
+
+
+@function_tool
+def weather(city: str) -> str:
+    return f"Rain in {city}"
+
+
+async def run(session, prompt, *steps):
+    model = ScriptedModel(steps)
+    agent = Agent(name="helper", model=model, tools=[weather])
+    result = await Runner.run(
+        agent, prompt, session=session, run_config=RunConfig(tracing_disabled=True)
+    )
+    return result, [call.input for call in model.calls]
+
+
+def lookup(id):
+    return [function_call("weather", '{"city":  "Oslo"}', call_id=id)], [assistant_message("Wet.")]
+
+
+async def test_a_runner_makes_the_same_requests_as_with_the_sdks_own_session(url, tmp_path):
+    async def story(first, restart):
+        _, seen = await run(first, "Weather in Oslo?", *lookup("c1"))
+        seen += (await run(first, "Again?", *lookup("c2")))[1]
+        seen += [await first.pop_item(), await first.pop_item(), await first.get_items(3)]
+        second = await restart()
+        seen += (await run(second, "Thanks", [assistant_message("Bye.")]))[1]
+        seen.append(await second.get_items())
+        await second.clear_session()
+        return [*seen, await second.get_items(), await second.pop_item()]
+
+    theirs = [SQLiteSession("s", tmp_path / "theirs.db") for _ in range(2)]
+    async with HistoryStore(url) as before, HistoryStore(url) as after:
+
+        async def restart_ours():
+            await before.close()
+            return HistorySession("s", after)
+
+        async def restart_theirs():
+            return theirs[1]
+
+        ours = await story(HistorySession("s", before), restart_ours)
+    assert ours == await story(theirs[0], restart_theirs)
+    for session in theirs:
+        session.close()
+
+
+async def test_every_kind_of_item_comes_back_unchanged(history):
+    items = [
+        {"role": "developer", "content": "Be brief."},
+        {"role": "system", "content": "Be kind."},
+        {"role": "user", "content": ""},
+        {"role": "user", "content": [{"type": "input_text", "text": "hi"}]},
+        {"role": "user", "content": [{"type": "input_audio", "input_audio": {"data": "AA=="}}]},
+        {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "E=="},
+        {"role": "assistant", "content": "hm", "phase": "commentary"},
+        {"type": "mcp_list_tools", "id": "m", "server_label": "s", "tools": []},
+        {"type": "function_call_output", "call_id": "from elsewhere", "output": ""},
+    ]
+    session = HistorySession(1, history)
+    assert isinstance(session, Session)
+    await session.add_items(items)
+    await session.add_items([])
+    assert await session.get_items() == items
+    assert await session.get_items(0) == await session.get_items(-1) == []
+    limited = HistorySession(1, history, session_settings=SessionSettings(limit=2))
+    assert await limited.get_items() == items[-2:]
+    assert [await session.pop_item() for _ in items] == items[::-1]
+
+
+async def test_its_messages_are_searched_counted_and_erased_like_any_others(history, sql):
+    session = HistorySession("s", history, author_id=42)
+    await run(session, "Weather in Oslo?", *lookup("c1"))
+    assert sql("select name, status from history_tool_calls") == [("weather", "ok")]
+    assert {m.role for m in await history.search("oslo")} == {"user", "tool"}
+    await history.forget(author_id=42)
+    assert "Weather in" not in str(await session.get_items())
+
+
+async def test_an_output_whose_call_was_deleted_is_not_sent(history):
+    session = HistorySession("s", history)
+    await run(session, "Weather?", *lookup("c1"))
+    await history.delete("s", (await history.recent("s"))[1])
+    _, [request] = await run(session, "So?", [assistant_message("Ok.")])
+    check_responses(request)
+
+
+async def test_what_another_provider_said_is_translated(history):
+    await history.add("s", "Weather?", author="Alice")
+    call = {"type": "tool_use", "id": "t", "name": "weather", "input": {}}
+    await history.add("s", [call], role="assistant")
+    await history.add_tool_result("s", "t", "rain")
+    items = await HistorySession("s", history).get_items()
+    assert items[0] == {"role": "user", "content": "Alice: Weather?"}
+    assert [item["type"] for item in items[1:]] == ["function_call", "function_call_output"]
+
+
+async def test_a_window_drops_old_exchanges_whole(history):
+    session = HistorySession("s", history, max_tokens=200)
+    for n in range(6):
+        _, requests = await run(session, f"Question {n}. " + "word " * 30, *lookup(f"c{n}"))
+        check_responses(requests[0])
+    assert "Question 0" not in str(requests[0])
+    assert "Question 4" in str(requests[0])
+    assert await session.get_items(2) == await HistorySession("s", history).get_items(2)
+
+
+async def test_a_runs_usage_is_recorded_in_one_line(history):
+    session = HistorySession("s", history)
+    steps = [
+        ModelResponse(output, Usage(requests=1, input_tokens=100, output_tokens=5), None)
+        for output in lookup("c1")
+    ]
+    result, _ = await run(session, "Weather?", *steps)
+    await session.add_usage(result, model="gpt-4o")
+    stats = await history.stats("s")
+    assert (stats.turns, stats.input_tokens, stats.output_tokens) == (2, 200, 10)
+    assert stats.cost_usd == pytest.approx((200 * 2.5 + 10 * 10) / 1e6)
+
+
+@pytest.mark.parametrize(("module", "extra"), [("openai_agents", "agents"), ("discord", "discord")])
+def test_a_missing_extra_is_named(module, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, extra, None)
+    monkeypatch.delitem(sys.modules, f"store.integrations.{module}", raising=False)
+    with pytest.raises(MissingExtraError, match=f"'{extra}' extra"):
+        importlib.import_module(f"store.integrations.{module}")
