@@ -1,0 +1,288 @@
+"""Records with named fields: which field means what, and the messages that a record holds."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from store.errors import InvalidInputError
+from store.readers import names
+from store.readers.lines import (
+    BLANK_HALF,
+    SCALARS,
+    Line,
+    as_flag,
+    as_id,
+    as_metadata,
+    is_blank,
+    unwrap,
+)
+from store.readers.names import FIELDS, fold, role_word
+from store.readers.options import Options
+from store.readings import Reading
+
+# Where some libraries nest the message itself.
+_ENVELOPES = ("data", "message", "kwargs")
+_SNOWFLAKE_DIGITS = 17
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The record's own name for each meaning, and the fields that have none."""
+
+    fields: dict[str, Any]
+    extra: tuple[Any, ...]
+    shape: str
+    paired: bool
+    doubtful: bool  # it has the names of a pair, but may be one message
+    clock_field: Any  # a time of day, kept apart from its date
+    kind_fields: tuple[Any, ...]
+    uses_tools: bool
+
+
+class Records:
+    def __init__(self, options: Options, reading: Reading) -> None:
+        self._shape = options.shape
+        self._given = tuple((options.fields or {}).items())
+        self._unused = {fold(name) for _, name in self._given if name}
+        self._reading = reading
+
+    def check(self) -> None:
+        """Call when all is read, so that a mistyped name does not pass for an absent value."""
+        if self._unused:
+            raise InvalidInputError(f"No record has the field {min(self._unused)!r} of --field.")
+
+    def layout(self, keys: Iterable[Any]) -> Layout | None:
+        return _layout(tuple(keys), self._given, self._shape)
+
+    def is_record(self, value: object) -> bool:
+        """Whether `value` is a message or a pair, rather than something that holds them."""
+        if not isinstance(value, dict):
+            return False
+        record = _opened(value)
+        layout = self.layout(record)
+        if layout is None:
+            return False
+        said = [record[layout.fields[m]] for m in ("text", "prompt", "reply") if m in layout.fields]
+        if {"role", "author"} & layout.fields.keys() or layout.kind_fields:
+            return not any(map(self._holds_messages, said))
+        return all(isinstance(item, SCALARS) or self._is_content(item) for item in said)
+
+    def _is_content(self, value: object) -> bool:
+        value = unwrap(value)
+        return self.is_record(value) if isinstance(value, dict) else False
+
+    @staticmethod
+    def _holds_messages(value: object) -> bool:
+        value = unwrap(value)
+        first = unwrap(value[0]) if isinstance(value, list) and value else None
+        return isinstance(first, dict) and "role" in first
+
+    def read(self, record: dict[Any, Any], place: str) -> list[Line]:
+        record = _opened(record)
+        layout = self.layout(record)
+        if layout and layout.doubtful and not _is_pair(record, layout):
+            layout = _layout(tuple(record), self._given, "messages")
+        if layout is None:
+            raise unknown_fields(record)
+        if self._unused:
+            self._unused -= {fold(str(name)) for name in layout.fields.values()}
+        self._reading.shapes.add(layout.shape)
+        found = {meaning: record[name] for meaning, name in layout.fields.items()}
+        line = _line(found, place)
+        if layout.clock_field and isinstance(line.at, str):
+            line.at = f"{line.at} {record[layout.clock_field] or ''}"
+        if layout.extra:
+            _keep_extras(line, record, layout)
+        if layout.paired:
+            return _halves(line, found)
+        if layout.uses_tools and any(record.get(name) for name in names.TOOL_FIELDS):
+            line.wire = record
+        return [line]
+
+
+def unknown_fields(keys: Iterable[Any]) -> InvalidInputError:
+    listed = ", ".join(key for key in map(str, list(keys)[:12]) if key.isidentifier())
+    return InvalidInputError(
+        f"No field is known to hold a message{f' (there are: {listed})' if listed else ''}. Name "
+        "them with --field text=NAME --field role=NAME, or --field prompt=NAME --field reply=NAME."
+    )
+
+
+def _opened(record: dict[Any, Any]) -> dict[Any, Any]:
+    for name in _ENVELOPES:
+        inner = record.get(name)
+        if isinstance(inner, dict) and "content" in inner and "content" not in record:
+            return {key: value for key, value in record.items() if key != name} | inner
+    return record
+
+
+def _is_pair(record: dict[Any, Any], layout: Layout) -> bool:
+    """Beside a plain `text`, a `reply` may be an id and `bot` a flag. The values tell."""
+    reply = record[layout.fields["reply"]]
+    if isinstance(reply, int) or str(reply).casefold() in ("true", "false"):
+        return False
+    if fold(str(layout.fields["reply"])) == "bot" and reply in ("0", "1"):
+        return False
+    if "role" not in layout.fields:
+        return True
+    is_user = role_word(record[layout.fields["role"]]) in (None, "user", "human")
+    return is_user and isinstance(reply, str) and not is_blank(reply)
+
+
+class _Fields:
+    """Deals out a record's fields among the meanings, the user's choices first."""
+
+    def __init__(self, keys: tuple[Any, ...], given: tuple[tuple[str, str], ...]) -> None:
+        self.free = {fold(str(key)): key for key in reversed(keys)}
+        self.taken = {m: self.free.pop(fold(name)) for m, name in given if fold(name) in self.free}
+        self.settled = {meaning for meaning, name in given if not name} | self.taken.keys()
+
+    def take(self, meaning: str, candidates: Iterable[str]) -> bool:
+        if meaning not in self.settled and meaning not in self.taken:
+            name = next((name for name in candidates if name in self.free), None)
+            if name:
+                self.taken[meaning] = self.free.pop(name)
+        return meaning in self.taken
+
+    def take_halves(self) -> bool:
+        """Find a prompt and a reply. Says whether a plain text field had to serve as one."""
+        texts = [name for name in FIELDS["text"] if name in self.free]
+        # Beside a text, `model` is the model's name.
+        has_reply = self.take("reply", (n for n in FIELDS["reply"] if n != "model" or not texts))
+        if texts and not has_reply:
+            return False
+        if self.take("prompt", FIELDS["prompt"]):
+            return False
+        self.take("prompt", texts or ("user", "you", "me"))
+        return bool(texts)
+
+
+@lru_cache(maxsize=256)
+def _layout(
+    keys: tuple[Any, ...], given: tuple[tuple[str, str], ...], shape: str | None
+) -> Layout | None:
+    dealt = _Fields(keys, given)
+    fields, free = dealt.taken, dealt.free
+    doubtful = shape != "messages" and "text" not in fields and dealt.take_halves()
+    paired = "prompt" in fields or "reply" in fields
+    if paired:
+        dealt.take("reply", FIELDS["text"])
+    else:
+        dealt.take("text", FIELDS["text"])
+    for meaning in FIELDS:
+        if meaning not in ("text", "prompt", "reply"):
+            dealt.take(meaning, FIELDS[meaning])
+
+    uses_tools = any(name in keys for name in names.TOOL_FIELDS)
+    if paired and free and not ("prompt" in fields and "reply" in fields):
+        return None  # any of the unknown fields might be the missing half
+    if not paired and (shape == "pairs" or not ("text" in fields or uses_tools)):
+        return None
+    clock = free.pop("time", None) if fold(str(fields.get("time"))) == "date" else None
+    return Layout(
+        fields,
+        extra=tuple(key for key in keys if key not in (*fields.values(), clock)),
+        shape=_describe(fields, paired),
+        paired=paired,
+        doubtful=doubtful and shape is None and "reply" not in dealt.settled,
+        clock_field=clock,
+        kind_fields=tuple(free[n] for n in names.KINDS if n in free and "role" not in fields),
+        uses_tools=uses_tools,
+    )
+
+
+def _describe(fields: Mapping[str, Any], paired: bool) -> str:
+    shown = ("prompt", "reply") if paired else ("role", "author", "text", "is_bot")
+    listed = ", ".join(str(fields[meaning]) for meaning in shown if meaning in fields)
+    return f"{'pairs' if paired else 'messages'} ({listed})"
+
+
+def _line(found: dict[str, Any], place: str) -> Line:
+    line = Line(place, found.get("text"), at=found.get("time"), edited_at=found.get("edited"))
+    for meaning, value in found.items():
+        if value is None or meaning in ("text", "time"):
+            continue
+        if meaning == "role":
+            line.role = str(unwrap(value)).strip() or None
+        elif meaning == "author":
+            _set_author(line, value)
+        elif meaning == "channel":
+            line.channel = _reference(value, "The channel")
+        elif meaning == "guild":
+            line.guild_id = _reference(value, "The guild")
+        elif meaning in ("author_id", "message_id", "reply_to"):
+            setattr(line, meaning, _reference(value, f"The {meaning}"))
+        elif meaning == "dm":
+            line.dm = as_flag(value)
+        elif meaning in ("is_bot", "is_user"):
+            flag = _speaker_flag(value)
+            line.is_bot = flag if flag is None or meaning == "is_bot" else not flag
+    return line
+
+
+def _speaker_flag(value: object) -> bool | None:
+    flag = as_flag(value)
+    if flag is None and str(value).strip():
+        raise InvalidInputError(
+            "The field that marks the bot's messages is neither true nor false. If it holds "
+            "the reply, give --field reply=NAME; to ignore it, give --field is_bot="
+        )
+    return flag
+
+
+def _reference(value: object, what: str) -> str | None:
+    """An id, or an object that has one."""
+    if not isinstance(value, SCALARS):
+        value = value.get("id") if isinstance(value, Mapping) else getattr(value, "id", value)
+    return as_id(value, what)
+
+
+def _set_author(line: Line, value: Any) -> None:
+    if isinstance(value, str):
+        line.author = value.strip() or None
+    elif isinstance(value, int | float):
+        line.author_id = line.author_id or as_id(value, "The author")
+    else:
+        get = value.get if isinstance(value, Mapping) else lambda name: getattr(value, name, None)
+        spellings = ("display_name", "nickname", "global_name", "first_name", "name", "username")
+        known = [str(name) for name in map(get, spellings) if name] or [None]  # type: ignore[list-item]
+        line.author, line.handle = known[0], known[-1]
+        line.author_id = line.author_id or as_id(get("id"), "The author's id")
+        line.role = line.role or get("role")
+        line.some_bot = any(get(name) is True for name in ("bot", "is_bot", "isBot"))
+
+
+def _keep_extras(line: Line, record: dict[Any, Any], layout: Layout) -> None:
+    extras = {name: record[name] for name in layout.extra}
+    for name in layout.kind_fields:
+        if line.role is None and role_word(extras[name]):
+            line.role = extras.pop(name)
+    # A short `id` is often a row number, which the next dump would give to another message.
+    own_id = str(extras.get("id"))
+    if line.message_id is None and own_id.isdigit() and len(own_id) >= _SNOWFLAKE_DIGITS:
+        line.message_id = str(extras.pop("id"))
+    line.metadata = {
+        str(name): as_metadata(value)
+        for name, value in extras.items()
+        if value not in (None, "", [], {}) and name not in names.TOOL_FIELDS
+    } or None
+
+
+def _halves(line: Line, found: dict[str, Any]) -> list[Line]:
+    line.paired = True
+    halves = []
+    if "prompt" in found:
+        line.role, line.content = "user", found["prompt"]
+        halves.append(line)
+    if "reply" in found:
+        # The person stays on the reply, for now, because the channel may be named after them.
+        reply = replace(line, role="assistant", content=found["reply"])
+        if halves:
+            reply.message_id, reply.reply_to = None, line.message_id
+        halves.append(reply)
+    for half, other in zip(halves, reversed(halves), strict=True):
+        if is_blank(other.content):
+            blank = other.content if isinstance(other.content, str) else None
+            half.metadata = (half.metadata or {}) | {BLANK_HALF: blank}
+    return halves

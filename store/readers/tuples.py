@@ -1,0 +1,159 @@
+"""Items with no field names: tuples, whose members are told apart by their values, and strings."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from store.errors import InvalidInputError
+from store.readers.lines import unwrap
+from store.readers.names import SMALL_TALK, role_word
+from store.readers.options import Options
+from store.readers.times import looks_like_time
+
+_SAID = re.compile(r"\s*([^:\n]{1,40}):\s(.*)", re.DOTALL)
+_SENTENCE = re.compile(r"[?!,\n]|\.$|^[/\[]")
+_WORD = re.compile(r"[^\W\d_]{2,}")
+
+
+def name_members(rows: Sequence[list[Any]], options: Options) -> list[str]:
+    """A field name for each position, from all the tuples of one length."""
+    if options.shape == "pairs" and len(rows[0]) == 2 and not options.fields:
+        return ["prompt", "reply"]
+    given = {name: meaning for meaning, name in (options.fields or {}).items()}
+    columns = [[unwrap(value) for value in column] for column in zip(*rows, strict=True)]
+    # Positions that the user has named stay numbers, which `Records` looks up like any name.
+    named = [
+        str(number) if str(number) in given else _kind(column)
+        for number, column in enumerate(columns, 1)
+    ]
+    texts = [index for index, name in enumerate(named) if name == "text"]
+    known = {given.get(name, name) for name in named if name != "text"}
+    if not known & {"text", "prompt", "reply"}:
+        for index, name in zip(
+            texts, _name_texts([columns[i] for i in texts], known, options), strict=True
+        ):
+            named[index] = name
+    else:
+        named = ["member" if name == "text" else name for name in named]
+    return [
+        name if name not in ("member", *named[:index]) else f"member{index + 1}"
+        for index, name in enumerate(named)
+    ]
+
+
+def _kind(column: list[Any]) -> str:
+    values = [value for value in column if value is not None]
+    if not values:
+        return "text"  # the unanswered half of a pair
+    if all(isinstance(value, int) and value in (0, 1) for value in values):
+        return "is_bot"
+    if all(map(looks_like_time, values)):
+        return "time"
+    if all(re.fullmatch(r"\d{17,20}" if isinstance(v, str) else r"\d{5,}", str(v)) for v in values):
+        return "author_id"
+    said = any(isinstance(v, str | list) or _is_message(v) for v in values)
+    return "text" if said else "member"
+
+
+def _is_message(value: object) -> bool:
+    return isinstance(value, dict) and bool({"content", "text", "parts"} & value.keys())
+
+
+def _name_texts(columns: list[list[Any]], known: set[str], options: Options) -> list[str]:
+    empty = [all(value is None for value in column) for column in columns]
+    if len(columns) > 2 and any(empty):
+        drop = len(empty) - 1 - empty[::-1].index(True)
+        named = _name_texts(columns[:drop] + columns[drop + 1 :], known, options)
+        return [*named[:drop], "member", *named[drop:]]
+    roles = [all(map(role_word, column)) for column in columns]
+    if len(columns) == 1 and options.shape != "pairs":
+        return ["text"]
+    if len(columns) == 2:
+        return _name_two(columns, roles, known, options)
+    if len(columns) == 3:
+        if any(roles) and options.shape != "pairs":
+            others = [column for i, column in enumerate(columns) if i != roles.index(True)]
+            first, second = (_share_of_names(column) for column in others)
+            named = ["author", "text"] if first >= second else ["text", "author"]
+            named.insert(roles.index(True), "role")
+            return named
+        if _are_speakers(columns[0], columns[1], options) and not _are_speakers(
+            columns[1], columns[2], options
+        ):
+            return ["author", "prompt", "reply"]
+    raise InvalidInputError(
+        "What the members of these tuples mean is not clear. Number them from 1, as in "
+        "--field author=1 --field prompt=2 --field reply=3, or --field role=1 --field text=2."
+    )
+
+
+def _name_two(
+    columns: list[list[Any]], roles: list[bool], known: set[str], options: Options
+) -> list[str]:
+    first, second = columns
+    if options.shape == "pairs":
+        return ["prompt", "reply"]
+    if any(roles):
+        return ["role", "text"] if roles[0] else ["text", "role"]
+    # A bot may repeat a short reply, so the second is a speaker only if the bot is among them.
+    if _names_the_bot(second, options) and not _are_speakers(first, second, options):
+        return ["text", "author"]
+    if options.shape == "messages" or "is_bot" in known:
+        return ["author", "text"]
+    if not _are_speakers(first, second, options):
+        return ["prompt", "reply"]
+    if options.assistant is None and not any(map(role_word, first)):
+        raise InvalidInputError(
+            "These look like (name, text), but nothing says which speaker is your bot. Give "
+            "--assistant NAME, or --no-assistant. If they are (prompt, reply), give --shape pairs."
+        )
+    return ["author", "text"]
+
+
+def _are_speakers(column: list[Any], said: list[Any], options: Options) -> bool:
+    """Speakers look like names, and come back to say something else. Prompts seldom do either."""
+    if not all(isinstance(value, str) for value in column):
+        return False
+    if _names_the_bot(column, options):
+        return True
+    if _share_of_names(column) < 0.7:
+        return False
+    sayings = defaultdict(list)
+    for name, text in zip(column, said, strict=True):
+        sayings[name].append(str(text))
+    returning = sum(len(texts) for texts in sayings.values() if len(set(texts)) > 1)
+    proper = all(_is_name(name) and re.fullmatch(r"[A-Z]\D+|\S*[_#]\S*", name) for name in sayings)
+    titled = proper and all(word[0].isupper() for name in sayings for word in name.split()[1:])
+    return returning * 2 >= len(column) or (titled and len(sayings) > 1)
+
+
+def _names_the_bot(column: list[Any], options: Options) -> bool:
+    if any(str(value).strip().casefold() in options.assistants for value in column):
+        return True
+    roles = sum(bool(role_word(value)) for value in column)
+    return roles * (6 if roles > 1 else 3) >= len(column)
+
+
+def _share_of_names(column: list[Any]) -> float:
+    return sum(map(_is_name, column)) / len(column)
+
+
+def _is_name(value: object) -> bool:
+    if not isinstance(value, str) or len(value) > 40 or len(value.split()) > 3:
+        return False
+    words = _WORD.findall(value.casefold())
+    return bool(words) and words[0] not in SMALL_TALK and not _SENTENCE.search(value)
+
+
+def read_strings(strings: list[str], options: Options) -> list[dict[str, Any]] | None:
+    """Records for a list such as ["User: hi", "Bot: hello"]. None if nothing says who spoke."""
+    if options.shape == "alternating":
+        halves = ("prompt", "reply")
+        return [{halves[index % 2]: text} for index, text in enumerate(strings)]
+    if options.shape == "pairs" and len(strings) == 2:
+        return [{"prompt": strings[0], "reply": strings[1]}]
+    matches = [match for text in strings if (match := _SAID.fullmatch(text))]
+    if len(matches) < len(strings):
+        return None
+    return [{"speaker": match[1], "text": match[2]} for match in matches]

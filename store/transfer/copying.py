@@ -1,0 +1,76 @@
+"""Whole stores, with every bot in them."""
+
+import tempfile
+from itertools import zip_longest
+from os import PathLike
+from pathlib import Path
+from typing import IO
+
+from sqlalchemy import Connection
+
+from store.db import address, dumps, imports, portal, restores
+from store.errors import InvalidInputError, StorageError
+from store.readings import Progress, Reading
+from store.sync import SyncHistoryStore
+from store.transfer import archive
+from store.transfer.exporting import told, write_archive
+from store.transfer.stores import Store, database_of
+
+
+def copy(
+    source: address.Url, target: address.Url, *, progress: Progress | None = None
+) -> dict[str, int]:
+    """Copy a snapshot, and commit it only if it reads back the same. Gives each bot's messages.
+
+    The target may hold other bots, but none of the source's.
+    """
+    with (
+        SyncHistoryStore(source, migrate=False) as old,
+        SyncHistoryStore(target) as new,
+        # Through a file, so that neither database waits for the other.
+        tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as file,
+    ):
+        starts = portal.block(database_of(old).read(_dump, file, progress))
+        return portal.block(database_of(new).write(_load, file, starts, progress))
+
+
+def backup(history: Store, file: str | PathLike[str]) -> None:
+    """A consistent copy of a SQLite store, which may be in use meanwhile."""
+    portal.block(database_of(history).backup(Path(file)))
+
+
+def _dump(conn: Connection, file: IO[str], progress: Progress | None) -> dict[str, int]:
+    """Writes an export for each bot, with a blank line after it, and gives where each starts."""
+    starts = {}
+    for bot in dumps.bots(conn):
+        starts[bot] = file.tell()
+        write_archive(conn, bot, dumps.Filter(), file, progress)
+        file.write("\n")
+    return starts
+
+
+def _load(
+    conn: Connection, file: IO[str], starts: dict[str, int], progress: Progress | None
+) -> dict[str, int]:
+    if taken := sorted(starts.keys() & dumps.bots(conn)):
+        raise InvalidInputError(
+            f"The target already holds history of the bot {taken[0]!r}. Copy to an empty "
+            "database or, to merge the two, use export and import."
+        )
+    copied = {}
+    for bot, start in starts.items():
+        tally = imports.Tally(Reading(), progress)
+        file.seek(start)
+        restores.restore(conn, bot, archive.records(iter(file.readline, "\n")), tally)
+        copied[bot] = tally.roles.total()
+
+        file.seek(start)
+        stored = archive.lines(
+            told(dumps.records(conn, bot, dumps.Filter()), "Verifying", progress)
+        )
+        if any(ours != theirs for ours, theirs in zip_longest(iter(file.readline, "\n"), stored)):
+            raise StorageError(
+                f"The copy of the bot {bot!r} did not read back the same, so it was undone. "
+                "Check that nothing else writes to the target, and that it stores UTF-8."
+            )
+    return copied

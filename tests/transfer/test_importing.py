@@ -1,0 +1,217 @@
+"""What an import does to a store that may hold some of it already."""
+
+import asyncio
+import json
+from collections import defaultdict, deque
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from store import HistoryStore, LegacyHistory
+from store.db.overlap import continued
+from store.errors import InvalidInputError
+from store.transfer import import_file
+
+
+def pairs(*numbers):
+    return {42: [(f"q{number}", f"a{number}") for number in numbers]}
+
+
+def log(*days, ids=False):
+    return {
+        7: [
+            {"role": "user", "content": "hi", "time": f"2026-03-{day:02}"}
+            | ({"message_id": day} if ids else {})
+            for day in days
+        ]
+    }
+
+
+def texts(sync, channel=42):
+    return " ".join(message.text for message in sync.messages(channel))
+
+
+async def test_a_live_dict_moves_in_with_one_call(history, sql):
+    data = defaultdict(deque, {42: deque([("ok", "ok"), ("ok", "ok"), ("", "Tea?")]), 43: deque()})
+    report = await history.import_legacy(data)
+
+    assert (report.channels, report.added, report.roles) == (1, 5, {"user": 2, "assistant": 3})
+    assert report.skipped == {"empty conversations": 1, "empty messages": 1}
+    assert "pairs" in report.shape
+    assert [(c.channel, c.dm) for c in await history.channels()] == [("42", True)]
+    assert sql("select distinct sent_at, day from history_messages") == [(None, None)]
+
+
+def test_legacy_history_reads_imported_pairs_back(sync, url):
+    data = {42: [("q", ""), ("", "a"), ("q", "a")]}
+    sync.import_legacy(data)
+
+    assert list(LegacyHistory(url)[42]) == data[42]
+
+
+def test_a_later_dump_adds_what_follows_the_longest_overlap(sync):
+    added = [
+        sync.import_legacy(pairs(*dump)).added
+        for dump in [(1, 2, 2), (2, 2, 2, 3), (1, 2, 2), (2, 3), (1, 4)]
+    ]
+
+    assert added == [6, 4, 0, 0, 4]
+    assert texts(sync) == "q1 a1 q2 a2 q2 a2 q2 a2 q3 a3 q1 a1 q4 a4"
+
+
+@given(st.lists(st.integers(0, 1), max_size=9), st.lists(st.integers(0, 1), max_size=9))
+def test_the_overlap_is_the_longest(old, new):
+    holds = any(old[start : start + len(new)] == new for start in range(len(old) + 1))
+    ends = max(n for n in range(min(len(old), len(new)) + 1) if old[len(old) - n :] == new[:n])
+
+    assert continued(old, new) == (len(new) if holds else ends)
+
+
+def test_a_pinned_system_message_does_not_hide_the_overlap(sync):
+    for window in ("ab", "bc"):
+        sync.import_legacy({42: [("system", "S"), *(("user", text) for text in window)]})
+
+    assert texts(sync) == "S a b c"
+
+
+def test_the_same_words_at_another_time_are_a_real_repeat(sync):
+    assert [sync.import_legacy(log(*days)).added for days in [(1, 2), (2, 3), (4,)]] == [2, 1, 1]
+
+
+def test_importing_behind_live_messages_needs_append(sync):
+    sync.import_legacy(pairs(1, 2))
+    sync.add(42, "live")
+
+    assert sync.import_legacy(pairs(1, 2)).added == 0
+    with pytest.raises(InvalidInputError, match=r"'42'.*live.*--append"):
+        sync.import_legacy({1: [("hi", "Hello")]} | pairs(2, 3))
+    assert len(sync.channels()) == 1
+    assert sync.import_legacy(pairs(2, 3), append=True).added == 2
+    assert sync.import_legacy(pairs(2, 3), append=True).added == 0
+    assert texts(sync) == "q1 a1 q2 a2 live q3 a3"
+
+
+def test_what_the_bot_stored_live_is_already_there(sync):
+    sync.add(42, "q1", author="Ada")
+    sync.add(42, "a1", role="assistant")
+
+    assert sync.import_legacy(pairs(1)).already_there == 2
+
+
+@pytest.mark.parametrize(
+    ("newer", "older"),
+    [(pairs(2, 3), pairs(1, 2)), (log(5), log(1)), (log(5, ids=True), log(1, ids=True))],
+)
+def test_older_history_does_not_pass_for_recent(sync, newer, older):
+    sync.import_legacy(newer)
+    with pytest.raises(InvalidInputError, match=r"later messages.*--append"):
+        sync.import_legacy(older)
+
+
+def test_importing_again_undoes_no_edit_or_delete(sync):
+    sync.import_legacy(pairs(1, 2))
+    first, second, *_ = sync.recent(42)
+    sync.delete(42, second)
+    sync.edit(42, first, "mended")
+
+    assert sync.import_legacy(pairs(1, 2)).added == 0
+    assert texts(sync) == "mended q2 a2"
+
+
+def test_an_id_that_was_deleted_stays_out(sync):
+    sync.delete(7, 2)
+
+    assert sync.import_legacy(log(1, 2, 3, ids=True)).added == 2
+
+
+def test_a_reply_that_shares_its_prompts_id_is_kept(sync):
+    ask = {"role": "user", "content": "hi", "message_id": 1}
+    report = sync.import_legacy({42: [ask, ask, ask | {"role": "bot", "content": "Hello"}]})
+
+    assert texts(sync) == "hi Hello"
+    assert report.skipped == {"logged twice under one id": 1}
+
+
+def test_a_log_that_runs_backwards_is_turned_round(sync):
+    rows = [{"q": f"q{n}", "a": f"a{n}", "time": f"2026-03-0{n}"} for n in (3, 2, 1)]
+    sync.import_legacy({42: rows})
+
+    assert texts(sync) == "q1 a1 q2 a2 q3 a3"
+
+
+def test_pairs_from_several_people_make_a_group(sync):
+    sync.import_legacy([{"channel": 7, "name": name, "q": "hi", "a": "Yo"} for name in "AB"])
+
+    assert [channel.dm for channel in sync.channels()] == [False]
+    assert [message.author for message in sync.recent(7)] == ["A", None, "B", None]
+
+
+async def test_imports_at_once_store_it_once(url):
+    async with HistoryStore(url) as one, HistoryStore(url) as other:
+        await one.channels()
+        reports = await asyncio.gather(*(h.import_legacy(pairs(1, 2)) for h in (one, other)))
+
+    assert sorted(report.added for report in reports) == [0, 4]
+
+
+def test_a_fault_at_the_end_of_a_file_stores_none_of_it(cli, sync, tmp_path):
+    good, bad = tmp_path / "good.json", tmp_path / "bad.jsonl"
+    good.write_text(json.dumps(pairs(1)))
+    bad.write_text('{"role": "user", "content": "hi"}\n' * 50 + '{"role": "us')
+    result = cli("import", good, bad)
+
+    assert result.exit_code == 1
+    assert "bad.jsonl: line 51" in result.stderr
+    assert [channel.channel for channel in sync.channels()] == ["42"]
+
+
+def test_a_dry_run_shows_the_first_messages_and_stores_nothing(cli, sync, tmp_path):
+    (tmp_path / "h.json").write_text(json.dumps({"42": [["hi\x1b[2J", "Hello"]]}))
+    sync.channels()
+    shown = cli("import", tmp_path / "h.json", "--dry-run").stdout
+
+    assert "Would add: 2 (1 user, 1 assistant)" in shown
+    assert r"42 | no time | user: 'hi\x1b[2J'" in shown
+    assert sync.channels() == []
+
+
+def test_a_dry_run_makes_no_database(command, tmp_path):
+    (tmp_path / "h.json").write_text(json.dumps(pairs(1)))
+    result = command("--db", tmp_path / "new.db", "import", tmp_path / "h.json", "--dry-run")
+
+    assert result.exit_code == 0
+    assert not (tmp_path / "new.db").exists()
+
+
+def test_options_settle_a_foreign_table(cli, sync, tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_bytes("Zeit;Frage;Antwort\n01.03.2026 13:00;Grüß dich;Servus\n".encode("cp1252"))
+    fields = ["--field", "time=Zeit", "--field", "prompt=Frage", "--field", "reply=Antwort"]
+    settings = ["--timezone", "Europe/Berlin", "--date-order", "dmy", "--channel", "42"]
+
+    assert "--encoding" in cli("import", path, *fields, *settings).stderr
+    assert cli("import", path, *fields, *settings, "--encoding", "cp1252").exit_code == 0
+    assert texts(sync) == "Grüß dich Servus"
+    assert sync.recent(42)[0].at == datetime(2026, 3, 1, 12, tzinfo=UTC)
+
+
+def test_a_long_import_reports_progress(sync, tmp_path, monkeypatch):
+    monkeypatch.setattr("store.db.imports.BATCH", 4)
+    (tmp_path / "h.json").write_text(json.dumps(pairs(*range(5))))
+    heard = []
+    import_file(sync, tmp_path / "h.json", progress=lambda *told: heard.append(told))
+
+    assert heard == [
+        ("Reading", 4),
+        ("Reading", 8),
+        ("Storing", 4),
+        ("Storing", 8),
+        ("Storing", 10),
+    ]
+
+
+def test_a_missing_file_is_named(sync):
+    with pytest.raises(InvalidInputError, match=r"nowhere\.json: It cannot be read"):
+        import_file(sync, "nowhere.json")
