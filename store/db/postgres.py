@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import select as sockets
 import ssl
+import time
 from collections import deque
 from collections.abc import Sequence
 from functools import lru_cache
@@ -87,6 +88,7 @@ class Postgres:
         )
         event.listen(self.writer.sync_engine, "checkout", self._replace_if_stale)
         event.listen(self.writer.sync_engine, "close", _hang_up)
+        event.listen(self.writer.sync_engine, "begin", self._shorten_lock_wait)
 
     async def connect(self) -> "asyncpg.Connection[Any]":
         """Connect to the first host that takes writes. A silent one uses only its share of time."""
@@ -120,7 +122,7 @@ class Postgres:
     async def _connect(self, dsn: str, seconds: float) -> "asyncpg.Connection[Any]":
         pooled = self._address.pgbouncer
         # PgBouncer refuses settings that it does not know.
-        settings = {} if pooled else {"lock_timeout": f"{min(self.patience * 950, 2e9):.0f}"}
+        settings = {} if pooled else {"lock_timeout": _lock_timeout(self.patience)}
         return await asyncpg.connect(
             dsn,
             ssl=self._tls,
@@ -136,6 +138,12 @@ class Postgres:
     def _replace_if_stale(self, connection: Any, _record: Any, _proxy: Any) -> None:
         if not self.trusts(connection.driver_connection):
             raise exc.DisconnectionError
+
+    def _shorten_lock_wait(self, conn: Connection) -> None:
+        """A call that queued for its connection has only the rest of its time to wait for locks."""
+        deadline = conn.info.pop("deadline", None)
+        if deadline and (left := deadline - time.monotonic()) < self.patience * 0.9:
+            conn.exec_driver_sql(f"SET LOCAL lock_timeout = {_lock_timeout(left)}")
 
     async def reach(self, create: bool) -> None:
         """Creating a database is its operator's job."""
@@ -182,6 +190,11 @@ class Postgres:
 
     async def close(self) -> None:
         await self.writer.dispose()
+
+
+def _lock_timeout(seconds: float) -> str:
+    """In milliseconds, and a little less, so that the server's refusal arrives in time."""
+    return f"{min(max(seconds * 950, 1), 2e9):.0f}"
 
 
 def _has_ended(connection: "asyncpg.Connection[Any]") -> bool:

@@ -242,3 +242,27 @@ def test_the_command_shows_what_it_would_erase_and_asks(sync, cli, monkeypatch):
     assert cli("forget", "--older-than", "90d").stdout.endswith("Erased 1 message.\n")
     assert cli("forget", "--author", ALICE["author_id"], "--yes").stdout == "Erased 1 message.\n"
     assert [message.text for message in sync.messages()] == ["kept"]
+
+
+async def test_a_summary_under_way_does_not_bring_a_person_back(history, everything):
+    async def summarizer(*material):
+        await history.forget(author_id=ALICE["author_id"])
+        return "They spoke of CANARY" if "CANARY" in str(material) else "Filler"
+
+    await history.add("c", "CANARY", **ALICE)
+    for _ in range(12):
+        await history.add("c", "filler " * 30, **BOB)
+    await history.summarize("c", summarizer, max_tokens=200)
+    assert "canary" not in everything()
+
+
+async def test_usage_that_outlives_a_reply_holds_none_of_its_words(history, everything):
+    counts = {"model": "llama3", "prompt_eval_count": 10, "eval_count": 5, "done": True}
+    await history.add_response(
+        "c", counts | {"message": {"role": "assistant", "content": "CANARY"}}
+    )
+    await history.add_response("c", counts | {"response": "CANARY", "context": [987654321]})
+    await history.forget(channel="c")
+    assert (await history.stats()).input_tokens == 20
+    assert "canary" not in everything()
+    assert "987654321" not in everything()

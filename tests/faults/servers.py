@@ -42,6 +42,20 @@ def frozen(server):
         send(signal.SIGCONT)
 
 
+@contextlib.contextmanager
+def read_only(server):
+    def switch(state):
+        pg.query(server.url, f"alter system set default_transaction_read_only = {state}")
+        pg.query(server.url, "select pg_reload_conf()")
+        wait_until(lambda: pg.query(server.url, "show transaction_read_only") == [(state,)])
+
+    switch("on")
+    try:
+        yield
+    finally:
+        switch("off")
+
+
 class Standby(pg.Server):
     def __init__(self, primary):
         super().__init__(**primary.settings)

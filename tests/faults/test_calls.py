@@ -95,7 +95,7 @@ async def test_writes_that_meet_a_lock_give_up_and_are_not_stored_later(history,
         async with locked(url, backend), asyncio.timeout(3.2):
             calls = [asyncio.create_task(impatient.add("c", "hot"))]
             assert len(await impatient.recent("c")) == 2
-            calls += [impatient.add("c", "queued"), *(impatient.reset("c") for _ in range(3))]
+            calls += [impatient.add("c", "queued"), *(impatient.reset("c") for _ in range(8))]
             outcomes = await asyncio.gather(*calls, return_exceptions=True)
         assert {type(outcome) for outcome in outcomes} == {UnavailableError}
         await impatient.add("c", "third")

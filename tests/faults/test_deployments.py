@@ -129,3 +129,19 @@ async def test_every_verb_works_through_pgbouncer(server, server_url, command):
         async with HistoryStore(url, prices=PRICES) as one, HistoryStore(url, prices=PRICES) as two:
             await asyncio.gather(*(converse((one, two)[n % 2], n) for n in range(6)))
         assert command("check", "--db", url).exit_code == 0
+
+
+async def test_a_store_in_its_own_schema_survives_a_dump_and_a_restore(server, server_url, command):
+    dump = server.folder / "history.dump"
+    with server.database() as restored:
+        for url in (server_url, restored):
+            pg.query(url, "create schema chat")
+        async with HistoryStore(f"{server_url}?schema=chat") as history:
+            await history.add("c", "the heron")
+            assert await history.search("heron")
+        server.run("pg_dump", "-Fc", "--table=chat.history_*", "-f", dump, server_url)
+        server.run("pg_restore", "-d", restored, dump)
+        async with HistoryStore(f"{restored}?schema=chat", migrate=False) as history:
+            await history.add("d", "another heron")
+            assert len(await history.search("heron")) == 2
+        assert command("check", "--db", f"{restored}?schema=chat").exit_code == 0

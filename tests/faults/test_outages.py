@@ -170,3 +170,20 @@ async def test_a_write_whose_answer_is_lost_is_not_repeated(
             await write()
             assert await texts(history) == ["first", "lost"]
     assert pg.query(server_url, "select count(*) from history_messages") == [(2,)]
+
+
+async def test_a_store_leaves_a_server_that_turns_read_only(server, server_url):
+    with servers.Standby(server) as other:
+        url = server_url.replace(f":{server.port}/", f":{server.port},127.0.0.1:{other.port}/")
+        async with HistoryStore(url) as history:
+            await history.add("c", "before")
+            await history.add("c", "and on the hot path")
+            count = "select count(*) from pg_stat_replication where replay_lsn >= '{}'"
+            [(place,)] = pg.query(server.url, "select pg_current_wal_lsn()::text")
+            servers.wait_until(lambda: pg.query(server.url, count.format(place)) == [(1,)])
+            other.promote()
+            with servers.read_only(server):
+                with pytest.raises(UnavailableError, match="read-only"):
+                    await history.add("c", "refused")
+                await history.add("c", "after")
+                assert await texts(history) == ["before", "and on the hot path", "after"]
