@@ -5,6 +5,10 @@ from alembic import op
 revision = "0003"
 down_revision = "0002"
 
+_CALL_TOTALS = """0, 0, COUNT(*),
+    CAST(SUM(input_tokens) AS BIGINT), CAST(SUM(output_tokens) AS BIGINT),
+    SUM(cost_usd), COUNT(*) - COUNT(cost_usd)"""
+
 # One text serves both databases. PostgreSQL sums a BIGINT to a NUMERIC, hence the casts.
 # Each GROUP BY names the view's own columns, so that a filter on them reaches the indexes.
 VIEWS = {
@@ -33,15 +37,17 @@ VIEWS = {
         JOIN history_channels c ON c.id = t.channel_id
         JOIN history_messages m ON m.channel_id = t.channel_id AND m.seq = t.seq
     """,
-    "history_daily": """
-        SELECT bot, channel, day,
-               CAST(SUM(messages) AS BIGINT) AS messages,
-               CAST(SUM(people) AS BIGINT) AS people,
-               CAST(SUM(calls) AS BIGINT) AS calls,
-               CAST(SUM(input_tokens) AS BIGINT) AS input_tokens,
-               CAST(SUM(output_tokens) AS BIGINT) AS output_tokens,
-               SUM(cost_usd) AS cost_usd,
-               CAST(SUM(unpriced_calls) AS BIGINT) AS unpriced_calls
+    # SQLite would carry a filter neither through a second GROUP BY nor into a grouped LEFT JOIN.
+    # So a window merges the parts, and the calls of erased channels are a part of their own.
+    "history_daily": f"""
+        SELECT DISTINCT bot, channel, day,
+               MAX(messages) OVER same AS messages,
+               MAX(people) OVER same AS people,
+               MAX(calls) OVER same AS calls,
+               MAX(input_tokens) OVER same AS input_tokens,
+               MAX(output_tokens) OVER same AS output_tokens,
+               MAX(cost_usd) OVER same AS cost_usd,
+               MAX(unpriced_calls) OVER same AS unpriced_calls
         FROM (
             SELECT bot, channel, day, COUNT(*) AS messages, COUNT(DISTINCT person) AS people,
                    0 AS calls, NULL AS input_tokens, NULL AS output_tokens, NULL AS cost_usd,
@@ -49,39 +55,34 @@ VIEWS = {
             FROM history_log
             GROUP BY bot, channel, day
             UNION ALL
-            SELECT bot, channel, day, 0, 0,
-                   COUNT(*), SUM(input_tokens), SUM(output_tokens), SUM(cost_usd),
-                   COUNT(*) - COUNT(cost_usd)
-            FROM history_usage
-            GROUP BY bot, channel, day
-        ) AS halves
-        GROUP BY bot, channel, day
+            SELECT t.bot, c.key, day, {_CALL_TOTALS}
+            FROM history_turns t JOIN history_channels c ON c.id = t.channel_id
+            GROUP BY t.bot, c.key, day
+            UNION ALL
+            SELECT bot, NULL, day, {_CALL_TOTALS}
+            FROM history_turns erased WHERE channel_id IS NULL
+            GROUP BY bot, day
+        ) AS parts
+        WINDOW same AS (PARTITION BY bot, channel, day)
     """,
-    # The last reply is looked up once a day and not once a message, which would take quadratic
-    # time in a long DM that was never answered.
+    # DISTINCT keeps the planners from looking up the last reply again for every message, which
+    # would take quadratic time in a long DM that was never answered.
     "history_dms": """
-        SELECT bot, channel, day, user_messages, bot_messages, (
-            SELECT COUNT(CASE WHEN asked.day = days.day OR COALESCE(asked.day, days.day) IS NULL
-                              THEN 1 END)
-            FROM history_messages asked
-            WHERE asked.channel_id = days.channel_id AND asked.role = 'user'
-              AND asked.seq <= days.last_seq
-              AND asked.seq > COALESCE((
-                  SELECT reply.seq FROM history_messages reply
-                  WHERE reply.channel_id = days.channel_id
-                    AND reply.role = 'assistant' AND reply.text <> ''
-                  ORDER BY reply.seq DESC LIMIT 1
-              ), 0)
-        ) AS unanswered
+        SELECT dm.bot, dm.channel, m.day,
+               COUNT(CASE WHEN m.role = 'user' THEN 1 END) AS user_messages,
+               COUNT(CASE WHEN m.role = 'assistant' THEN 1 END) AS bot_messages,
+               COUNT(CASE WHEN m.role = 'user' AND m.seq > dm.last_reply THEN 1 END) AS unanswered
         FROM (
-            SELECT c.bot, c.key AS channel, m.day, c.id AS channel_id, MAX(m.seq) AS last_seq,
-                   COUNT(CASE WHEN m.role = 'user' THEN 1 END) AS user_messages,
-                   COUNT(CASE WHEN m.role = 'assistant' THEN 1 END) AS bot_messages
+            SELECT DISTINCT c.id, c.bot, c.key AS channel, COALESCE((
+                SELECT reply.seq FROM history_messages reply
+                WHERE reply.channel_id = c.id AND reply.role = 'assistant' AND reply.text <> ''
+                ORDER BY reply.seq DESC LIMIT 1
+            ), 0) AS last_reply
             FROM history_channels c
-            JOIN history_messages m ON m.channel_id = c.id
             WHERE c.is_dm
-            GROUP BY c.id, c.bot, c.key, m.day
-        ) AS days
+        ) AS dm
+        JOIN history_messages m ON m.channel_id = dm.id
+        GROUP BY dm.bot, dm.channel, m.day
     """,
 }
 

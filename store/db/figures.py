@@ -103,7 +103,8 @@ class Figures:
 
 
 def gather(conn: Connection, scope: Scope) -> Figures:
-    period, call_period = _period(conn, scope, log, usage), _period(conn, scope, usage)
+    talk_days, call_days = _end_days(conn, scope, log), _end_days(conn, scope, usage)
+    period, call_period = _period(scope, talk_days + call_days), _period(scope, call_days)
     # Years of imported chat would squeeze a young bot's calls into one bar.
     if call_period.step == period.step:
         call_period = period
@@ -139,19 +140,13 @@ _PEOPLE = func.count(log.c.person.distinct())
 _ACTIVITY = func.count(), _count_of(log.c.role, "user"), _count_of(log.c.role, "assistant"), _PEOPLE
 
 
-def _period(conn: Connection, scope: Scope, *views: TableClause) -> Period:
-    """The first and last day: those asked for, or else those on which something happened."""
-    ends = [
-        conn.scalar(
-            select(view.c.day)
-            .where(scope.covers(view), view.c.day.is_not(None))
-            .order_by(order)
-            .limit(1)
-        )
-        for view in views
-        for order in (view.c.day.asc(), view.c.day.desc())
-    ]
-    days = [day for day in ends if day]
+def _end_days(conn: Connection, scope: Scope, view: TableClause) -> list[date]:
+    ends = select(func.min(view.c.day), func.max(view.c.day)).where(scope.covers(view))
+    return [day for day in conn.execute(ends).one() if day]
+
+
+def _period(scope: Scope, days: list[date]) -> Period:
+    """The days that were asked for, or else those on which something happened."""
     first = scope.since or min(days, default=None)
     if scope.until:
         return Period(first, max(scope.until, date.min + timedelta(1)) - timedelta(1))
@@ -180,14 +175,16 @@ def _spending(
 
 
 def _channels(conn: Connection, scope: Scope) -> tuple[int, list[BusyChannel]]:
-    keys = log.c.channel, log.c.is_dm
-    counts = select(*keys, func.count(), _PEOPLE).where(scope.covers(log)).group_by(*keys)
-    rows = sorted(conn.execute(counts), key=lambda row: (-row[2], row[0]))
-    spent = spending.totals(conn, scope, "channel")
-    return len(rows), [
-        BusyChannel(key, bool(is_dm), messages, people, spent.get(key, Spending()))
-        for key, is_dm, messages, people in rows[:LISTED]
-    ]
+    counts = select(log.c.channel, func.count()).where(scope.covers(log)).group_by(log.c.channel)
+    rows = sorted(conn.execute(counts), key=lambda row: (-row[1], row[0]))
+
+    def described(key: str, messages: int) -> BusyChannel:
+        who = select(log.c.is_dm, _PEOPLE).where(scope.covers(log), log.c.channel == key)
+        is_dm, people = conn.execute(who.group_by(log.c.is_dm)).one()
+        spent = spending.grouped(conn, scope, where=usage.c.channel == key)[()]
+        return BusyChannel(key, bool(is_dm), messages, people, spent)
+
+    return len(rows), [described(*row) for row in rows[:LISTED]]
 
 
 def _tools(conn: Connection, scope: Scope) -> list[Tool]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, Self
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select, true
 
 from store.db.database import Database
 from store.db.rows import USAGE_COLUMNS, turns
@@ -17,6 +17,7 @@ from store.values import Turn, Usage
 Grouping = Literal["day", "model", "channel", "author", "label"]
 
 _PAGE = 1000
+_ALL = true()
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,14 @@ class Spending:
 
 
 def grouped(
-    conn: Connection, scope: Scope, *keys: ColumnElement[Any]
+    conn: Connection, scope: Scope, *keys: ColumnElement[Any], where: ColumnElement[bool] = _ALL
 ) -> dict[tuple[Any, ...], Spending]:
     query = (
         select(*keys, func.count())
         .add_columns(total(usage.c.input_tokens), total(usage.c.cache_read_tokens))
         .add_columns(total(usage.c.cache_write_tokens), total(usage.c.output_tokens))
         .add_columns(func.sum(usage.c.cost_usd), func.count() - func.count(usage.c.cost_usd))
-        .where(scope.covers(usage))
+        .where(scope.covers(usage), where)
         .group_by(*keys)
     )
     return {tuple(row[: len(keys)]): Spending(*row[len(keys) :]) for row in conn.execute(query)}

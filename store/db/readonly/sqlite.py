@@ -31,8 +31,8 @@ def query(path: Path, sql: str, timeout: float) -> Iterator[Answer]:
             connection.set_progress_handler(
                 lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS
             )
-            cursor = connection.execute(sql)
-            yield Answer([column[0] for column in cursor.description or ()], cursor)
+            with contextlib.closing(connection.execute(sql)) as cursor:
+                yield Answer([column[0] for column in cursor.description or ()], cursor)
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorcode", None)
         if code == sqlite3.SQLITE_INTERRUPT:
