@@ -24,6 +24,7 @@ from store.db import (
     search,
     windows,
 )
+from store.db.arrivals import Arrivals
 from store.db.database import Database
 from store.db.lanes import Lanes
 from store.errors import InvalidInputError
@@ -59,6 +60,7 @@ class HistoryStore:
         self._prices = Prices(prices)
         self._database = Database(address.parse(url), migrate=migrate, timeout=timeout)
         self._lanes = Lanes(self._database, self._bot)
+        self._arrivals = Arrivals()
         weakref.finalize(self, _let_go, self._lanes, self._database).atexit = False
 
     @property
@@ -98,24 +100,25 @@ class HistoryStore:
     ) -> Message | None:
         """Store text or a list of blocks. None if it is blank, or its id was seen before."""
         body = providers.read_content(inputs.role(role), content)
-        draft = await drafts.prepare(
-            lambda: drafts.draft(
-                channel,
+        with self._arrivals.join(_key(channel)) as place:
+            draft = await drafts.prepare(
+                lambda: drafts.draft(
+                    channel,
+                    body,
+                    author=author,
+                    author_id=author_id,
+                    message_id=message_id,
+                    reply_to=reply_to,
+                    at=datetime.now(UTC) if at is None else at,
+                    dm=dm,
+                    guild_id=guild_id,
+                    metadata=metadata,
+                ),
                 body,
-                author=author,
-                author_id=author_id,
-                message_id=message_id,
-                reply_to=reply_to,
-                at=datetime.now(UTC) if at is None else at,
-                dm=dm,
-                guild_id=guild_id,
-                metadata=metadata,
-            ),
-            body,
-        )
-        if providers.is_blank(body):
-            return None
-        seq = await self._lanes.append(draft)
+            )
+            if providers.is_blank(body):
+                return None
+            seq = await self._lanes.append(draft, place)
         return None if seq is None else drafts.stored(draft, seq)
 
     async def add_messages(self, channel: Id, messages: Iterable[Any]) -> list[Message]:

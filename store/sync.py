@@ -70,6 +70,7 @@ class SyncHistoryStore:
     add_tool_result = _blocking(HistoryStore.add_tool_result)
     add_usage = _blocking(HistoryStore.add_usage)
     set_preferences = _blocking(HistoryStore.set_preferences)
+    import_legacy = _blocking(HistoryStore.import_legacy)
     recent = _blocking(HistoryStore.recent)
     context = _blocking(HistoryStore.context)
     messages = _iterating(HistoryStore.messages)

@@ -36,7 +36,7 @@ def upgrade() -> None:
             array_append(
                 string_to_array(terms, ' '), channel_id::text || ':' || (seq / 16384)::text
             )
-        ) WITH (gin_pending_list_limit = 128)
+        ) WITH (gin_pending_list_limit = 64)
         """
     )
 

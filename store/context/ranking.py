@@ -13,8 +13,8 @@ from store.values import Message
 Place = tuple[int, int]  # a channel's row id, and a seq
 
 # How many of a term's newest messages are looked up. A term that has more tells little.
-POSTINGS = 3000
-_SEEDS = 80
+POSTINGS = 2000
+_SEEDS = 50
 
 # A conversation stays on its topic without repeating the words, so a message lends its words to
 # those around it: by distance, this share of their worth. A question lends more to its answer.

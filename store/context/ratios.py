@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from store.providers.prices import family
 
-_STEP = 0.05
+_STEP = 0.025
 _MARGIN = 1.01
 # Beyond this, the request that was sent cannot have been the context that was made.
 _MOST = 4.0
@@ -32,4 +32,4 @@ def observed(reported: int, counted: int, *, budget: int, has_tools: bool) -> fl
         most = _MOST_IF_SHORT
     else:
         return None
-    return round(math.ceil(ratio * _MARGIN / _STEP) * _STEP, 2) if 1 < ratio <= most else None
+    return round(math.ceil(ratio * _MARGIN / _STEP) * _STEP, 3) if 1 < ratio <= most else None

@@ -63,7 +63,7 @@ class Plan:
 
     def _thinkers(self) -> Iterator[tuple[str | None, bool]]:
         for index, step in enumerate(self.window.steps):
-            if any(_is_bound(part) for part in step.parts):
+            if any(anthropic.is_bound(part) for part in step.parts):
                 yield step.fingerprint, index >= self.window.undisturbed and not self.recalled
 
 
@@ -88,8 +88,8 @@ class Context:
         if not cache:
             return messages
         free = anthropic.MAX_MARKERS - anthropic.count_markers(plan.system, plan.request.tools)
-        passing = sum(len(message["content"]) for message in anthropic.render(plan.entries()[1]))
-        return anthropic.with_markers(messages, free, skip=passing)
+        passing = anthropic.render(plan.entries()[1]) if plan.recalled else []
+        return anthropic.with_markers(messages, free, sum(len(m["content"]) for m in passing))
 
     def for_openai(self, *, alternate: bool = False) -> list[Any]:
         """`messages` for Chat Completions. With `alternate`, no role comes twice in a row."""
@@ -117,7 +117,7 @@ def attach(context: object, channel: str, draft: Draft) -> None:
     if plan.channel != channel:
         raise InvalidInputError("context was made for another channel. Pass this channel's own.")
     draft.after_seq = plan.last_seq
-    if any(map(_is_bound, _parts(draft.body))):
+    if any(map(anthropic.is_bound, _parts(draft.body))):
         draft.fingerprint = _fingerprint(plan)
     if draft.turn and (model := plan.request.model or draft.turn.usage.model):
         draft.turn.ratio = _ratio(plan, draft.body, draft.turn)
@@ -126,11 +126,6 @@ def attach(context: object, channel: str, draft: Draft) -> None:
 
 def _parts(body: Body) -> list[Part]:
     return parts_of(body.blocks or [], body.format)
-
-
-def _is_bound(part: Part) -> bool:
-    """Whether a part is valid only after the very prefix that it was made with."""
-    return part.kind == "thinking" and part.format == anthropic.FORMAT
 
 
 def _fingerprint(plan: Plan) -> str:
@@ -150,12 +145,13 @@ def _ratio(plan: Plan, reply: Body, turn: Turn) -> float | None:
     ):
         return None
     counted = plan.tokens
-    if thinking := sizes.total(filter(_is_bound, sent)):
+    if thinking := sizes.total(filter(anthropic.is_bound, sent)):
         replayed = plan.for_anthropic() if turn.provider == anthropic.FORMAT else []
         blocks = [block for message in replayed for block in message["content"]]
-        counted -= thinking - sizes.total(filter(_is_bound, anthropic.read(blocks)))
+        counted -= thinking - sizes.total(filter(anthropic.is_bound, anthropic.read(blocks)))
+    has_tools = bool(tools or reply.calls) or any(part.kind == "call" for part in sent)
     budget = plan.budget.total
-    return ratios.observed(turn.usage.input_tokens, counted, budget=budget, has_tools=bool(tools))
+    return ratios.observed(turn.usage.input_tokens, counted, budget=budget, has_tools=has_tools)
 
 
 def _has_estimates(parts: Iterable[Part]) -> bool:

@@ -13,13 +13,15 @@ from store.context import sizes, tokens, trimming
 from store.context.request import Request
 from store.context.steps import Step, labelled
 from store.errors import BudgetError
+from store.providers.anthropic import is_bound
 from store.providers.parts import OPENING
 from store.values import Block
 
 NOTICE = "[Earlier history has been truncated.]"
 _SUMMARY_HEADING = "[A summary of the earlier conversation]"
-# Each of these takes a quarter of the budget at most.
-_STRIDES = _SUMMARIES = 4
+# Shares of the budget. A longer stride lowers the bill, and leaves more of the window empty.
+_STRIDE = 1 / 3
+_SUMMARY = 1 / 4
 # Longer runs of messages with no user among them are not read to their start.
 _LONGEST_EXCHANGE = 500
 
@@ -30,36 +32,36 @@ class Budget:
 
     total: int
     fixed: int  # the system prompt and the tools
-    max_messages: int | None = None
+    stride: int
+    max_messages: int | None
 
     @classmethod
     def of(cls, request: Request, system: str | list[Block], ratio: float) -> "Budget":
         fixed = sizes.preamble_tokens(system, request.tools)
-        return cls(int(request.max_tokens / ratio), fixed, request.max_messages)
+        total = int(request.max_tokens / ratio)
+        # Halved under a long system prompt, not scaled, so that the old starts remain starts.
+        stride = max(int(total * _STRIDE), 1)
+        while stride > max((total - fixed) // 2, 1):
+            stride //= 2
+        return cls(total, fixed, stride, request.max_messages)
 
     @property
     def room(self) -> int:
         return self.total - self.fixed
 
     @property
-    def stride(self) -> int:
-        """Halved under a long system prompt, not scaled, so that the old starts remain starts."""
-        stride = max(self.total // _STRIDES, 1)
-        while stride > max(self.room // 3, 1):
-            stride //= 2
-        return stride
-
-    @property
     def summary_share(self) -> int:
-        return self.room // _SUMMARIES
+        return int(self.room * _SUMMARY)
 
     def is_covered_by(self, steps: Sequence[Step]) -> bool:
         """Whether these latest steps reach back further than any window could."""
+        # Whether thinking may be replayed depends on where the window started before.
+        reach = self.room + self.stride * any(map(_is_in_doubt, steps))
         size = count = beyond = 0
         for step in reversed(steps):
             size += step.tokens
             count += len(step.messages)
-            if size > self.room + self.stride or count > (self.max_messages or count):
+            if size > reach or count > (self.max_messages or count):
                 beyond += len(step.messages)
                 if step.opens or beyond > _LONGEST_EXCHANGE:
                     return True
@@ -146,9 +148,7 @@ class _Search:
     def _undisturbed(self, start: int, room: int) -> int:
         """The first reply of the open exchange that was made from a window with this start."""
         for index in range(self._open_exchange, len(self._steps)):
-            step = self._steps[index]
-            in_doubt = not step.fingerprint and any(p.kind == "thinking" for p in step.parts)
-            if in_doubt and next(self._starts(index, room), 0) == start:
+            if _is_in_doubt(self._steps[index]) and next(self._starts(index, room), 0) == start:
                 return index - start
         return len(self._steps)
 
@@ -165,6 +165,11 @@ class _Search:
             raise _no_room(self._budget)
         is_whole = self._complete and len(fitted) == len(self._steps)
         return Window(fitted, None if is_whole else NOTICE, len(fitted))
+
+
+def _is_in_doubt(step: Step) -> bool:
+    """Whether a step holds thinking with no record of the request that it answered."""
+    return bool(step.format) and not step.fingerprint and any(map(is_bound, step.parts))
 
 
 def _lead_tokens(lead: str | None, steps: Sequence[Step]) -> int:

@@ -93,7 +93,7 @@ def append(conn: Connection, bot: str, drafts: Sequence[Draft]) -> list[int | No
     now = datetime.now(UTC)
     locked = lock_channels(conn, bot, (draft.channel for draft in drafts))
     seen = _seen_ids(conn, {key: channel.id for key, channel in locked.items()}, drafts)
-    tips = {
+    tips: dict[str, dict[str, Any]] = {
         key: {"channel_id": c.id, "seq": c.last_seq, "total": c.running_tokens}
         | {"dm": None, "guild": None}
         for key, c in locked.items()
@@ -171,7 +171,7 @@ def _seen_ids(
 
 def _record_tools(conn: Connection, stored: list[tuple[int, int, Draft]]) -> None:
     calls: list[dict[str, Any]] = []
-    open_calls = defaultdict(list)
+    open_calls: defaultdict[tuple[int, str], list[dict[str, Any]]] = defaultdict(list)
     for channel_id, seq, draft in stored:
         for result in draft.body.results:
             status = "error" if result.is_error else "ok"
@@ -228,7 +228,8 @@ def _asker(conn: Connection, channel_id: int, seq: int, reply: Draft) -> str | N
         "seen": reply.after_seq or seq,
     }
     named = conn.scalar(_REPLIED_TO, values) if reply.reply_to else None
-    return named or conn.scalar(_ASKER, values)
+    asker: str | None = named or conn.scalar(_ASKER, values)
+    return asker
 
 
 def _turn_values(

@@ -110,7 +110,7 @@ def gather(conn: Connection, scope: Scope) -> Figures:
         call_period = period
     start = _start_of(conn, period.step, log.c.day)
     counted = select(start, *_ACTIVITY).where(scope.covers(log)).group_by(start)
-    activity = {row[0]: Activity(*row[1:]) for row in conn.execute(counted)}
+    activity: dict[Any, Activity] = {row[0]: Activity(*row[1:]) for row in conn.execute(counted)}
     undated = activity.pop(None, None)
     series, models = _spending(conn, scope, call_period.step)
     channel_count, channels = _channels(conn, scope)

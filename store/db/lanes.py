@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
 from store.db import appends, hot, log, portal
+from store.db.arrivals import Place
 from store.db.backend import Backend
 from store.db.batcher import Batcher
 from store.db.database import Database, explained
@@ -21,8 +22,10 @@ class Lanes:
         self._bot = bot
         self._lanes: dict[asyncio.AbstractEventLoop, _Lane] = {}
 
-    async def append(self, draft: Draft) -> int | None:
+    async def append(self, draft: Draft, place: Place | None = None) -> int | None:
         lane = self._current() or await self._open()
+        if place:
+            await place.turn()
         return await lane.writes.submit(draft)
 
     async def tail(self, key: str, limit: int) -> list[Message]:

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from typing import Any, Self
 
 from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select, tuple_
@@ -52,14 +51,16 @@ class Pages(AsyncIterator[Message]):
     """Walks the log a page at a time, with no transaction open in between."""
 
     def __init__(self, database: Database, bot: str, wanted: Filter) -> None:
-        self._read = partial(database.read, _page, bot, wanted)
+        self._database = database
+        self._bot = bot
+        self._wanted = wanted
         self._after: Place | None = (0, 0)
         self._page: Iterator[Message] = iter(())
 
     async def next_page(self) -> list[Message]:
         if self._after is None:
             return []
-        page, self._after = await self._read(self._after)
+        page, self._after = await self._database.read(_page, self._bot, self._wanted, self._after)
         return page
 
     async def __anext__(self) -> Message:

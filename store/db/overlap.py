@@ -43,8 +43,9 @@ def measure(conn: Connection, channel: Row[Any], incoming: Iterable[Said]) -> Ov
             loose.append(hash(said.mark))
 
     imported, everything, system = array("q"), array("q"), set()
-    columns = messages.c["role", "text", "blocks", "author", "sent_at"]
-    query = select(*columns, _IS_IMPORTED).where(messages.c.channel_id == channel.id)
+    m = messages.c
+    query = select(m.role, m.text, m.blocks, m.author, m.sent_at, _IS_IMPORTED)
+    query = query.where(m.channel_id == channel.id)
     if channel.last_seq > 1000:
         query = query.execution_options(yield_per=1000)
     for role, text, blocks, author, at, is_imported in conn.execute(query.order_by(messages.c.seq)):

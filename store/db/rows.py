@@ -22,16 +22,13 @@ summaries = cast(Table, models.SummaryRow.__table__)
 import_runs = cast(Table, models.ImportRow.__table__)
 preferences = cast(Table, models.PreferenceRow.__table__)
 
-_MESSAGE_COLUMNS = (
-    "seq role text blocks author author_id message_id reply_to sent_at edited_at "
-    "tokens tokens_estimated metadata"
-)
+_FIELDS = Message.__match_args__[1:]  # all but the channel
+_RENAMED = {"content": messages.c.blocks, "at": messages.c.sent_at, "usage": turns.c.id}
 USAGE_COLUMNS = Usage.__match_args__
 
 # What `to_message` reads. Columns may be added after these.
 MESSAGES = select(
-    *(messages.c[name] for name in _MESSAGE_COLUMNS.split()),
-    turns.c.id.label("turn_id"),
+    *(_RENAMED[name] if name in _RENAMED else messages.c[name] for name in _FIELDS),
     *(turns.c[name] for name in USAGE_COLUMNS),
 ).outerjoin_from(
     messages, turns, (turns.c.channel_id == messages.c.channel_id) & (turns.c.seq == messages.c.seq)
@@ -43,17 +40,19 @@ _LOCK_CHANNEL = _FIND_CHANNEL.with_for_update(key_share=True)
 
 
 def to_message(channel: str, row: Sequence[Any]) -> Message:
-    seq, role, text, blocks = row[:4]
-    return Message(
-        channel,
-        seq,
-        role,
-        text,
-        text if blocks is None else json.loads(blocks),
-        *row[4:12],
-        None if row[13] is None else Usage(*row[14:21]),  # type: ignore[arg-type]
-        None if row[12] is None else json.loads(row[12]),
-    )  # type: ignore[misc]
+    # The hot path spends much of its time here, and a frozen class's __init__ is three times
+    # as slow as filling in its attributes.
+    message = object.__new__(Message)
+    fields = message.__dict__
+    fields.update(zip(_FIELDS, row, strict=False))
+    fields["channel"] = channel
+    blocks, metadata, turn_id = fields["content"], fields["metadata"], fields["usage"]
+    fields["content"] = fields["text"] if blocks is None else json.loads(blocks)
+    if metadata is not None:
+        fields["metadata"] = json.loads(metadata)
+    if turn_id is not None:
+        fields["usage"] = Usage(*row[len(_FIELDS) : len(_FIELDS) + len(USAGE_COLUMNS)])
+    return message
 
 
 def find_channel(conn: Connection, bot: str, key: str, *, lock: bool = False) -> Row[Any] | None:

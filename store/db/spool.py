@@ -121,11 +121,11 @@ class Spool:
 
 def _row(record: int, draft: Draft) -> tuple[Any, ...]:
     body = draft.body
-    rest = (
+    rest: tuple[Any, ...] = (
         body.text,
         body.format,
-        [tuple(call) for call in body.calls],
-        [tuple(result) for result in body.results],
+        body.calls and tuple(map(tuple, body.calls)),
+        body.results and tuple(map(tuple, body.results)),
         draft.tokens,
         draft.tokens_estimated,
         draft.blocks_json,
@@ -154,10 +154,11 @@ def _draft(
 ) -> Draft:
     text, format, calls, results, *columns = marshal.loads(rest)
     tokens, estimated, blocks, metadata, author_id, reply_to, edited_at, dm, guild_id = columns
-    tools = (tuple(map(Call._make, calls)), tuple(map(Result._make, results)))
+    if calls or results:
+        calls, results = tuple(map(Call._make, calls)), tuple(map(Result._make, results))
     return Draft(
         channel,
-        Body(role, text, None, format, *tools),
+        Body(role, text, None, format, calls, results),
         tokens,
         estimated,
         blocks,

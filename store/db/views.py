@@ -11,8 +11,8 @@ from store.models import UtcTime
 
 
 def _view(name: str, columns: str, *typed: Any) -> TableClause:
-    shared = column("bot"), column("channel"), column("day", Date)
-    return table(name, *shared, *map(column, columns.split()), *typed)
+    names = ["bot", "channel", *columns.split()]
+    return table(name, *map(column, names), column("day", Date), *typed)
 
 
 log = _view(

@@ -17,7 +17,7 @@ from store.errors import BudgetError
 
 # Counting a long channel's earlier messages would cost more than all the rest.
 _COUNTED_SPAN = 1000
-_LARGEST_FIRST_PAGE = 5000
+_LARGEST_FIRST_PAGE = 20_000
 
 _VISIBLE = (messages.c.channel_id == bindparam("channel")) & (messages.c.seq > bindparam("reset"))
 _EARLIER = _VISIBLE & (messages.c.seq < bindparam("before"))
@@ -139,7 +139,7 @@ def _scope(channel: Row[Any], **more: int) -> dict[str, int]:
 def _tail(conn: Connection, channel: Row[Any], budget: Budget, max_chars: int | None) -> _Tail:
     """Read backwards, in pages that double, from a guess at how many messages will do."""
     usual = channel.running_tokens // max(channel.last_seq, 1) + sizes.MESSAGE_TOKENS
-    guess = max(budget.room + budget.stride, 0) * 9 // (usual * 8)
+    guess = max(budget.room, 0) * 9 // (usual * 8)
     limit = min(guess, budget.max_messages or guess, _LARGEST_FIRST_PAGE) + 6
     log: list[Stored] = []
     before = channel.last_seq + 1

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from store import inputs
@@ -70,6 +71,11 @@ def result_block(id: str, content: str | list[Block]) -> Block:
     return {"type": "tool_result", "tool_use_id": id, "content": content}
 
 
+def is_bound(part: Part) -> bool:
+    """Whether a part is valid only after the very prefix that it was made with."""
+    return part.kind == "thinking" and part.format == FORMAT
+
+
 def is_running(result: Part) -> bool:
     """Whether more results may follow this one."""
     return (result.native(FORMAT) or {}).get("status") == "running"
@@ -96,7 +102,7 @@ def _blocks(parts: Iterable[Part]) -> list[Block]:
 
 def _block(part: Part) -> Block:
     # Stored markers would add up to more than a request may hold.
-    raw = _unmarked(part.native(FORMAT) or {})
+    raw = _unmarked(part.raw) if part.raw and part.format == FORMAT else {}
     if part.kind == "text":
         return raw if raw.get("text") == part.text else _text(part.text)
     if part.kind == "call":
@@ -262,18 +268,29 @@ def with_markers(messages: Sequence[Block], limit: int, skip: int = 0) -> list[B
 
     The cache looks only so far back, so after a burst the end of the last request is marked too.
     """
-    copies = [message | {"content": list(message["content"])} for message in messages]
-    places = [(message, index) for message in copies for index in range(len(message["content"]))]
-    places = places[: len(places) - skip]
-    usable = [n for n, (m, index) in enumerate(places) if can_carry_marker(m["content"][index])]
-    chosen = usable[-1:]
-    last_reply = max(
-        (n for n, (m, index) in enumerate(places) if m["role"] == "assistant" and not index),
-        default=0,
+    replies = (n for n in reversed(range(len(messages))) if messages[n]["role"] == "assistant")
+    last_reply = next(replies, 0)
+    added = sum(len(message["content"]) for message in messages[last_reply:])
+    places = [_last_place(messages, skip)]
+    if added - skip >= _LOOKBACK:
+        places.append(_last_place(messages[:last_reply], 0))
+    result = list(messages)
+    for number, index in [place for place in places if place][: max(limit, 0)]:
+        content = list(result[number]["content"])
+        content[index] = marked(content[index])
+        result[number] = result[number] | {"content": content}
+    return result
+
+
+def _last_place(messages: Sequence[Block], skip: int) -> tuple[int, int] | None:
+    places = (
+        (number, index)
+        for number in reversed(range(len(messages)))
+        for index in reversed(range(len(messages[number]["content"])))
     )
-    if len(places) - last_reply >= _LOOKBACK:
-        chosen += [n for n in usable if n < last_reply][-1:]
-    for n in chosen[: max(limit, 0)]:
-        message, index = places[n]
-        message["content"][index] = marked(message["content"][index])
-    return copies
+    usable = (
+        (number, index)
+        for number, index in islice(places, skip, None)
+        if can_carry_marker(messages[number]["content"][index])
+    )
+    return next(usable, None)

@@ -52,8 +52,10 @@ def _read(block: Block) -> list[Part]:
 
 
 def _read_typed(block: Block, kind: str) -> Part:
-    if kind in _TEXTS:
-        return Part("text", field(block, _TEXTS[kind], str, "A text block"), FORMAT, block)
+    if kind in _TEXTS or kind == "text":
+        return Part(
+            "text", field(block, _TEXTS.get(kind, kind), str, "A text block"), FORMAT, block
+        )
     if kind in ("input_image", "computer_screenshot"):
         url = field(block, "image_url", str | None, "An image block")
         return Part("image", url or "", FORMAT, block)

@@ -69,8 +69,7 @@ def _text(message: Any) -> str:
 
 
 def is_table(header: Iterable[str]) -> bool:
-    columns = set(map(fold, header)) - {"", "authorid", "reactions"}
-    return columns == {"author", "date", "content", "attachments"}
+    return set(map(fold, header)) >= {"author", "date", "content", "attachments"}
 
 
 def note_attachments(line: Line) -> Line:

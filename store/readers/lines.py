@@ -89,6 +89,8 @@ def is_blank(content: object) -> bool:
 
 
 def as_id(value: object, what: str) -> str | None:
+    if type(value) is int and value.bit_length() <= 64:
+        return str(value)
     if isinstance(value, float):
         if math.isnan(value):
             return None

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from unicodedata import normalize
 
 from store.values import Role
 
@@ -92,12 +93,14 @@ _PUNCTUATION = re.compile(r"\(.*\)|[\W_]+")
 @lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """`User ID`, `user_id` and `userId` are one name, as are `Time` and `Time (UTC)`."""
-    return _PUNCTUATION.sub("", name).casefold()
+    return _PUNCTUATION.sub("", normalize("NFKC", name)).casefold()
 
 
 def role_word(value: object) -> str | None:
     """The word, if `value` is one that stands for a role. "You?" is something said."""
     if not isinstance(value, str) or len(value) > 20:
         return None
-    word = value.strip(" :\xa0").casefold()
+    if value in ROLES:
+        return value
+    word = normalize("NFKC", value).strip(" .:").casefold()
     return word if word in ROLES or word in MODELS else None

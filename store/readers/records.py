@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from store.errors import InvalidInputError
@@ -24,6 +24,9 @@ from store.readings import Reading
 # Where some libraries nest the message itself.
 _ENVELOPES = ("data", "message", "kwargs")
 _SNOWFLAKE_DIGITS = 17
+_IDS = {name: name for name in ("channel", "author_id", "message_id", "reply_to")} | {
+    "guild": "guild_id"
+}
 
 
 @dataclass(frozen=True)
@@ -88,14 +91,13 @@ class Records:
         if self._unused:
             self._unused -= {fold(str(name)) for name in layout.fields.values()}
         self._reading.shapes.add(layout.shape)
-        found = {meaning: record[name] for meaning, name in layout.fields.items()}
-        line = _line(found, place)
+        line = _line(record, layout, place)
         if layout.clock_field and isinstance(line.at, str):
             line.at = f"{line.at} {record[layout.clock_field] or ''}"
         if layout.extra:
             _keep_extras(line, record, layout)
         if layout.paired:
-            return _halves(line, found)
+            return _halves(line, {meaning: record[name] for meaning, name in layout.fields.items()})
         if layout.uses_tools and any(record.get(name) for name in names.TOOL_FIELDS):
             line.wire = record
         return [line]
@@ -110,10 +112,11 @@ def unknown_fields(keys: Iterable[Any]) -> InvalidInputError:
 
 
 def _opened(record: dict[Any, Any]) -> dict[Any, Any]:
-    for name in _ENVELOPES:
-        inner = record.get(name)
-        if isinstance(inner, dict) and "content" in inner and "content" not in record:
-            return {key: value for key, value in record.items() if key != name} | inner
+    if "content" not in record:
+        for name in _ENVELOPES:
+            inner = record.get(name)
+            if isinstance(inner, dict) and "content" in inner:
+                return {key: value for key, value in record.items() if key != name} | inner
     return record
 
 
@@ -198,21 +201,24 @@ def _describe(fields: Mapping[str, Any], paired: bool) -> str:
     return f"{'pairs' if paired else 'messages'} ({listed})"
 
 
-def _line(found: dict[str, Any], place: str) -> Line:
-    line = Line(place, found.get("text"), at=found.get("time"), edited_at=found.get("edited"))
-    for meaning, value in found.items():
-        if value is None or meaning in ("text", "time"):
+def _line(record: dict[Any, Any], layout: Layout, place: str) -> Line:
+    line = Line(place, None)
+    for meaning, name in layout.fields.items():
+        value = record[name]
+        if value is None:
             continue
-        if meaning == "role":
+        if meaning == "text":
+            line.content = value
+        elif meaning == "time":
+            line.at = value
+        elif meaning == "role":
             line.role = str(unwrap(value)).strip() or None
         elif meaning == "author":
             _set_author(line, value)
-        elif meaning == "channel":
-            line.channel = _reference(value, "The channel")
-        elif meaning == "guild":
-            line.guild_id = _reference(value, "The guild")
-        elif meaning in ("author_id", "message_id", "reply_to"):
-            setattr(line, meaning, _reference(value, f"The {meaning}"))
+        elif meaning in _IDS:
+            setattr(line, _IDS[meaning], _reference(value, meaning))
+        elif meaning == "edited":
+            line.edited_at = value
         elif meaning == "dm":
             line.dm = as_flag(value)
         elif meaning in ("is_bot", "is_user"):
@@ -231,10 +237,14 @@ def _speaker_flag(value: object) -> bool | None:
     return flag
 
 
+def _part(value: object, name: str) -> Any:
+    return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+
+
 def _reference(value: object, what: str) -> str | None:
     """An id, or an object that has one."""
     if not isinstance(value, SCALARS):
-        value = value.get("id") if isinstance(value, Mapping) else getattr(value, "id", value)
+        value = _part(value, "id") or value
     return as_id(value, what)
 
 
@@ -244,10 +254,10 @@ def _set_author(line: Line, value: Any) -> None:
     elif isinstance(value, int | float):
         line.author_id = line.author_id or as_id(value, "The author")
     else:
-        get = value.get if isinstance(value, Mapping) else lambda name: getattr(value, name, None)
+        get = partial(_part, value)
         spellings = ("display_name", "nickname", "global_name", "first_name", "name", "username")
-        known = [str(name) for name in map(get, spellings) if name] or [None]  # type: ignore[list-item]
-        line.author, line.handle = known[0], known[-1]
+        if known := [str(name) for name in map(get, spellings) if name]:
+            line.author, line.handle = known[0], known[-1]
         line.author_id = line.author_id or as_id(get("id"), "The author's id")
         line.role = line.role or get("role")
         line.some_bot = any(get(name) is True for name in ("bot", "is_bot", "isBot"))

@@ -16,6 +16,7 @@ from store.readings import Reading
 
 _PLATFORMS = {"DiscordChatExporter JSON": discord, "Telegram Desktop JSON": telegram}
 _SAMPLE = 500
+_CONTAINERS = frozenset((dict, list))
 
 
 def read_data(data: object, options: Options, stem: str = "imported") -> Reading:
@@ -57,7 +58,7 @@ def read_stream(
         tree.learn_tuples([found for n, entry in first for found in _on_line(sample, n, *entry)])
         anything = False
         for position, (place, value) in enumerate(values(), 1):
-            if isinstance(value, dict) and (tree.is_item(value) or _has_only_text(value)):
+            if isinstance(value, dict) and (_is_flat(value) or tree.is_item(value)):
                 anything = True
                 yield from tree.read_item(value, place)
                 continue
@@ -80,8 +81,8 @@ def _on_line(tree: Tree, position: int, place: str, value: object) -> list[Conve
     return tree.conversations(value, place, None if keyed else position)
 
 
-def _has_only_text(record: dict[Any, Any]) -> bool:
-    return not any(isinstance(value, dict | list) for value in record.values())
+def _is_flat(record: dict[Any, Any]) -> bool:
+    return _CONTAINERS.isdisjoint(map(type, record.values()))
 
 
 def _refuse_if_unread(tree: Tree, reading: Reading) -> None:

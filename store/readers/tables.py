@@ -23,6 +23,7 @@ class _Header(NamedTuple):
     number: int
     delimiter: str
     names: list[str]
+    is_spaced: bool  # a space follows each delimiter, and is no part of the text
 
 
 def read(reopen: Callable[[], TextIO], options: Options, stem: str) -> Reading:
@@ -61,7 +62,8 @@ def _find_header(lines: list[str], records: Records) -> _Header:
             widest = names if len(widest) < 2 else widest
             layout = records.layout(filter(None, names))
             if layout and len(layout.fields) > 1:
-                candidates.append(_Header(len(layout.fields), number, delimiter, names))
+                is_spaced = line.count(f"{delimiter} ") == len(names) - 1
+                candidates.append(_Header(len(layout.fields), number, delimiter, names, is_spaced))
     if not candidates:
         raise at_place("No header row was found", unknown_fields(widest))
     header = max(candidates, key=lambda candidate: candidate.known)
@@ -73,7 +75,9 @@ def _find_header(lines: list[str], records: Records) -> _Header:
 
 def _rows(file: TextIO, header: _Header) -> Iterator[tuple[str, dict[str, str]]]:
     """The rows from the header on, each with the line that it starts on."""
-    rows = csv.reader(file, delimiter=header.delimiter, strict=True)
+    rows = csv.reader(
+        file, delimiter=header.delimiter, strict=True, skipinitialspace=header.is_spaced
+    )
     names = header.names
     while names and not names[-1]:
         names = names[:-1]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from store.readers.lines import Line, as_id
+from store.readers.names import fold
 from store.readings import Reading
 
 _DIRECT = ("personal_chat", "bot_chat", "saved_messages")
@@ -33,7 +34,7 @@ def messages(export: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
 
 
 def read(place: str, message: Any, chat: Any, reading: Reading) -> Line | None:
-    if message.get("type", "message") != "message":
+    if fold(str(message.get("type"))) == "service":
         reading.skipped["service messages"] += 1
         return None
     channel = as_id(chat.get("id"), "The chat's id")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
@@ -17,7 +16,7 @@ _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?")
 # dateutil reads GMT+1 as POSIX does, an hour behind. JavaScript and people mean ahead.
 _ZONE_NOISE = re.compile(r"(UTC|GMT) ?(?=[+-]\d)|\([^()]*\)$")
 _ABSENT = {"", "none", "null", "nan", "nat", "n/a", "na", "-", "0"}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 2)
 
 
@@ -54,17 +53,19 @@ class Clock:
             return value
         if isinstance(value, date):
             return datetime(value.year, value.month, value.day)
-        if isinstance(value, int | float):
-            return _from_epoch(value) if value else None
+        if isinstance(value, (int, float)):
+            return _from_number(value) if value else None
         raise ValueError
 
     def _from_text(self, text: str) -> datetime | None:
         if _NUMBER.fullmatch(text) and len(text) not in (1, 8, 14):  # 8 and 14: 20260301[093000]
-            return _from_epoch(float(text.replace(",", ".")))
-        with suppress(ValueError):
+            return _from_number(float(text.replace(",", ".")))
+        try:
             return datetime.fromisoformat(text)
-        if text.casefold() in _ABSENT:
-            return None
+        except ValueError:
+            return None if text.casefold() in _ABSENT else self._from_spelling(text)
+
+    def _from_spelling(self, text: str) -> datetime:
         text = _ZONE_NOISE.sub(" ", _NUMERIC_DATE.sub(self._year_first, text, count=1))
         # dateutil fills in what is missing, so a date is whole only if the filling does not show.
         first, second = (parser.parse(text, default=d, tzinfos=self._named) for d in _DEFAULTS)
@@ -130,10 +131,12 @@ def _is_year_day_month(text: str) -> bool:
     return match is not None and int(match[1]) > 12
 
 
-def _from_epoch(number: float) -> datetime:
+def _from_number(number: float) -> datetime:
     for per_second in (1, 10**3, 10**6, 10**9):
         if 3e8 < number / per_second < 4.2e9:  # 1979 to 2103, so that no two units overlap
-            return _EPOCH + timedelta(seconds=number / per_second)
+            return datetime.fromtimestamp(number / per_second, UTC)
+    if 36_526 <= number < 73_051:  # a spreadsheet's count of days, from 2000 to 2099
+        return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))
     raise ValueError
 
 

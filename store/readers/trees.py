@@ -53,7 +53,7 @@ class Tree:
 
     def learn_tuples(self, conversations: list[Conversation]) -> None:
         rows = defaultdict(list)
-        places = {}
+        places: dict[int, str] = {}
         for conversation in conversations:
             for item in conversation.items:
                 if isinstance(item, list) and item and len(item) not in self._members:

@@ -18,7 +18,7 @@ from store import HistoryStore
 from tests.benchmarks.databases import BACKENDS, databases
 
 
-async def shares_found(history, conversation, questions=None):
+async def shares_found(history, conversation):
     channel = conversation["name"]
     await asyncio.gather(
         *(
@@ -33,17 +33,17 @@ async def shares_found(history, conversation, questions=None):
         )
     )
     shares = []
-    for asked in conversation["questions"][:questions]:
+    for asked in conversation["questions"]:
         found = {m.message_id for m in await history.recall(channel, asked["question"], limit=10)}
         shares.append(mean(evidence in found for evidence in asked["evidence"]))
     return shares
 
 
-async def measure(url, path, questions=None):
+async def measure(url, path):
     """The share for each question, by conversation."""
     conversations = map(json.loads, path.read_text(encoding="utf-8").splitlines())
     async with HistoryStore(url) as history:
-        return {c["name"]: await shares_found(history, c, questions) for c in conversations}
+        return {c["name"]: await shares_found(history, c) for c in conversations}
 
 
 def overall(shares):
@@ -54,14 +54,13 @@ def main(arguments=None):
     usual = Path(os.environ.get("HISTORY_STORE_TEST_DATA", "."), "recall", "locomo.jsonl")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", type=Path, default=usual)
-    parser.add_argument("--questions", type=int, help="at most, for each conversation")
     parser.add_argument("--backend", choices=BACKENDS, action="append")
     options = parser.parse_args(arguments)
     if not options.path.is_file():
         parser.error(f"there is no file {options.path}")
     for backend in options.backend or BACKENDS:
         with databases(backend) as new_url:
-            shares = asyncio.run(measure(new_url(), options.path, options.questions))
+            shares = asyncio.run(measure(new_url(), options.path))
         each = ", ".join(f"{name}: {mean(found):.3f}" for name, found in shares.items())
         print(f"{backend}: {overall(shares):.3f} of the evidence in the top 10 ({each})")
 

@@ -13,8 +13,11 @@ from itertools import accumulate
 from statistics import median, quantiles
 from time import perf_counter
 
+from sqlalchemy import literal, select
+
 from store import HistoryStore
 from store.db import appends
+from store.db.rows import channels, lock_channels, messages
 from store.values import Body, Draft
 from tests.benchmarks.databases import BACKENDS, databases
 
@@ -38,6 +41,17 @@ async def fill(history, channel, count, rng):
         ]
         await history._database.write(appends.append, history.bot, batch)
     return texts
+
+
+def copy_stretch(conn, bot, key, start):
+    """Makes a small channel out of a stretch of the large one, which is quicker still."""
+    both = lock_channels(conn, bot, ["large", key])
+    moved = {"channel_id": literal(both[key].id), "seq": messages.c.seq - start}
+    stretch = select(*(moved.get(column.name, column) for column in messages.c)).where(
+        messages.c.channel_id == both["large"].id, messages.c.seq.between(start + 1, start + SMALL)
+    )
+    conn.execute(messages.insert().from_select(messages.c, stretch))
+    conn.execute(channels.update().where(channels.c.id == both[key].id).values(last_seq=SMALL))
 
 
 async def milliseconds(call):
@@ -87,7 +101,8 @@ async def measure(new_url, options):
 
         small = await fill(history, "small", SMALL, rng)
         for number in range((options.store - options.channel) // SMALL - 1):
-            await fill(history, f"other{number}", SMALL, rng)
+            start = number * SMALL % options.channel
+            await history._database.write(copy_stretch, history.bot, f"other{number}", start)
         await history.search("w1")  # indexes every channel
         samples = await time_queries(history, "small", small, options.queries, rng)
         samples["search of all channels"] = [

@@ -20,9 +20,25 @@ from store.transfer import copy, export, import_file
 from tests.benchmarks.databases import databases
 
 JOBS = ("import", "export", "copy")
-WORDS = (
-    "the a bot tea what is when will you play leek song today really think about weather".split()
-)
+WORDS = [
+    "the",
+    "a",
+    "bot",
+    "tea",
+    "what",
+    "is",
+    "when",
+    "will",
+    "you",
+    "play",
+    "leek",
+    "song",
+    "today",
+    "really",
+    "think",
+    "about",
+    "weather",
+]
 
 
 def write_log(path, messages, channels):

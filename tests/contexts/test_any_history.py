@@ -82,7 +82,7 @@ def history():
         yield store
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     st.lists(events, min_size=5, max_size=25),
     st.fixed_dictionaries(

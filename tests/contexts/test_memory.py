@@ -62,6 +62,15 @@ async def test_the_summary_stands_where_the_notice_was_and_leaves_no_gap(long_ch
     assert {message.seq for message in covered + context.messages} == set(range(1, 124))
 
 
+async def test_a_long_system_prompt_leaves_no_gap_after_the_summary(long_chat):
+    covered = []
+    for words in range(100, 700, 100):
+        await long_chat.add("c", "word " * words, role="system")
+        await long_chat.summarize("c", lambda _, new: covered.extend(new) or "Hm", max_tokens=1500)
+        context = await long_chat.context("c", max_tokens=1500)
+        assert {message.seq for message in covered + context.messages} == set(range(1, 124))
+
+
 async def test_a_preference_applies_below_the_callers_ceiling(long_chat):
     async def shown(**options):
         return await long_chat.context("c", for_author=1, **options)

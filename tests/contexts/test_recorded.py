@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from store import BudgetError, HistoryStore
+from store import HistoryStore
 from tests.support import rules
 
 
@@ -63,10 +63,7 @@ async def check_every_prefix(history, channel, messages, budgets):
     for message in messages:
         await history.add_messages(channel, [message])
         for budget in budgets:
-            try:
-                context = await history.context(channel, system="Be brief.", max_tokens=budget)
-            except BudgetError:
-                pytest.fail(f"Nothing of channel {channel} fitted {budget} tokens")
+            context = await history.context(channel, system="Be brief.", max_tokens=budget)
             rules.check_context(context)
             assert context.tokens <= budget
             assert message["role"] == "system" or context.messages

@@ -194,6 +194,19 @@ async def test_images_carry_over_from_messages_and_from_results(history, image):
     assert json.dumps(context.for_responses()).count(PNG_URL) == 2
 
 
+async def test_plain_text_blocks_are_text_beside_any_providers_own(history):
+    await history.add("c", [text("See"), {"type": "input_image", "image_url": PNG_URL}])
+    assert (await checked(history)).for_anthropic(cache=False)[0]["content"] == [text("See"), PNG]
+
+
+async def test_a_built_in_tools_output_goes_back_unless_it_must_be_shortened(history):
+    call = {"type": "shell_call", "call_id": "a", "action": {"commands": ["ls"]}}
+    output = {"type": "shell_call_output", "call_id": "a", "output": [{"stdout": "a " * 900}]}
+    await history.add_messages("c", [{"role": "user", "content": "Go"}, call, output])
+    assert (await checked(history)).for_responses()[1:] == [call, output]
+    assert len(str((await checked(history, max_tokens=200)).for_responses())) < 800
+
+
 async def test_alternation_merges_runs_and_opens_with_a_user(history):
     await history.add("c", "Welcome", role="assistant")
     await history.add("c", "Hi", author="Alice")

@@ -93,7 +93,7 @@ async def test_recalled_text_joins_a_context_late_and_within_budget(history):
     assert "Miso" not in "".join(earlier)
 
 
-async def test_most_of_the_evidence_in_real_conversations_is_found(url, shared_data):
+async def test_most_of_the_evidence_in_long_conversations_is_found(url, shared_data):
     shares = await recall_benchmark.measure(url, shared_data / "recall" / "locomo.jsonl")
     assert recall_benchmark.overall(shares) >= 0.68
 

@@ -14,7 +14,7 @@ def test_entries_are_as_this_version_has_always_made_them():
     assert (terms.VERSION, entry) == (1, "cafe generous run 记忆 记 忆 §zoe ¶y2026 ¶m3 ¶asks")
 
 
-@given(st.text())
+@given(st.text(st.characters()))
 def test_an_entry_holds_its_own_text_as_a_query_and_no_syntax(text):
     entry = terms.entry(text, "user", text, None)
     assert set(terms.split(text)) <= set(terms.of_text(entry).split(" "))

@@ -53,6 +53,20 @@ async def test_a_blank_message_is_not_stored(history, blank):
     assert await history.channels() == []
 
 
+async def test_tasks_are_stored_in_the_order_that_they_called(history):
+    said = ["slow to count " * 20_000, "first", " ", "second", "late " * 10_000, "third"]
+    calls = [asyncio.create_task(history.add("c", text)) for text in said]
+    refused = asyncio.create_task(history.add("c", "refused", at="noon"))
+    cancelled = asyncio.create_task(history.add("c", "cancelled"))
+    calls.append(asyncio.create_task(history.add("c", "last")))
+    await asyncio.sleep(0)
+    cancelled.cancel()
+    await asyncio.gather(*calls)
+    assert isinstance(refused.exception(), InvalidInputError)
+    assert await texts(history) == [text for text in [*said, "last"] if text.strip()]
+    assert not history._arrivals._last
+
+
 async def test_order_is_that_of_insertion_whatever_the_clock_says(history):
     with time_machine.travel(NOON, tick=False):
         for n in range(200):

@@ -38,7 +38,7 @@ def fill(history):
     history.summarize("a", lambda *_: "So far.", max_tokens=300)
     history.add("a", "=1+1", author="Lin", author_id=2, at=day(3), metadata={"z": 1, "a": -0.0})
     call = {"type": "tool_use", "id": "t1", "name": "sky", "input": {"z": 1e23, "a": "é"}}
-    context = history.context("a", model="claude-sonnet-4-5")
+    context = history.context("a", model="claude-sonnet-4-5", max_tokens=2000)
     sent = history.add_response("a", reply(call, tokens=context.tokens * 3 // 2), context=context)
     history.link(sent, "B", "a", "_c")
     history.add_tool_result("a", "t1", "blue")

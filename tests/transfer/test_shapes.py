@@ -219,6 +219,7 @@ def timed(*times, **options):
     [
         1772366400,
         "1772366400000",
+        "46082,5",
         "2026-03-01 12:00",
         "2026/03/01 12:00:00 UTC",
         "01-Mar-26 12:00 PM",
@@ -290,6 +291,12 @@ def test_printed_python_is_read(from_file, show):
     prompt, _ = from_file("printed.txt", show(data))
 
     assert (prompt.channel, prompt.body.text, prompt.at) == ("-1", text, NOON)
+
+
+def test_a_space_after_each_comma_is_no_part_of_the_text(from_file):
+    found = from_file("log.csv", 'role, text\nUser., hi\nBot, "Hello, you"\n')
+
+    assert [entry.body[:2] for entry in found] == [("user", "hi"), ("assistant", "Hello, you")]
 
 
 def test_a_key_that_json_holds_twice_loses_nothing(from_file):
