@@ -1,6 +1,7 @@
 """The schema. Migrations build it, and a test holds the two level."""
 
-from datetime import UTC, date, datetime
+from collections.abc import Callable
+from datetime import date, datetime
 from typing import Any, ClassVar
 
 from sqlalchemy import (
@@ -30,8 +31,21 @@ class UtcTime(TypeDecorator[datetime]):
     impl = DateTime(timezone=True)
     cache_ok = True
 
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and value.replace(tzinfo=UTC)
+    # Not `process_...`, which add to the dialect's own conversions: those are several times slower.
+
+    def bind_processor(self, dialect: Dialect) -> Callable[[Any], Any] | None:
+        return _time_to_text if dialect.name == "sqlite" else None
+
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Any] | None:
+        return _time_from_text if dialect.name == "sqlite" else None
+
+
+def _time_to_text(time: datetime | None) -> str | None:
+    return time and time.isoformat(" ", "microseconds").removesuffix("+00:00")
+
+
+def _time_from_text(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(f"{text}Z") if text else None
 
 
 def _partial_index(name: str, *columns: str, where: str) -> Index:

@@ -25,6 +25,7 @@ preferences = cast(Table, models.PreferenceRow.__table__)
 _FIELDS = Message.__match_args__[1:]  # all but the channel
 _RENAMED = {"content": messages.c.blocks, "at": messages.c.sent_at, "usage": turns.c.id}
 USAGE_COLUMNS = Usage.__match_args__
+_USAGE = slice(len(_FIELDS), len(_FIELDS) + len(USAGE_COLUMNS))
 
 # What `to_message` reads. Columns may be added after these.
 MESSAGES = select(
@@ -40,18 +41,27 @@ _LOCK_CHANNEL = _FIND_CHANNEL.with_for_update(key_share=True)
 
 
 def to_message(channel: str, row: Sequence[Any]) -> Message:
-    # The hot path spends much of its time here, and a frozen class's __init__ is three times
-    # as slow as filling in its attributes.
+    # The hot path spends much of its time here, and a frozen class's __init__ is five times
+    # as slow as handing it its attributes.
     message = object.__new__(Message)
-    fields = message.__dict__
-    fields.update(zip(_FIELDS, row, strict=False))
-    fields["channel"] = channel
-    blocks, metadata, turn_id = fields["content"], fields["metadata"], fields["usage"]
-    fields["content"] = fields["text"] if blocks is None else json.loads(blocks)
-    if metadata is not None:
-        fields["metadata"] = json.loads(metadata)
-    if turn_id is not None:
-        fields["usage"] = Usage(*row[len(_FIELDS) : len(_FIELDS) + len(USAGE_COLUMNS)])
+    fields = {
+        "channel": channel,
+        "seq": row[0],
+        "role": row[1],
+        "text": row[2],
+        "content": row[2] if row[3] is None else json.loads(row[3]),
+        "author": row[4],
+        "author_id": row[5],
+        "message_id": row[6],
+        "reply_to": row[7],
+        "at": row[8],
+        "edited_at": row[9],
+        "tokens": row[10],
+        "tokens_estimated": row[11],
+        "usage": None if row[12] is None else Usage(*row[_USAGE]),
+        "metadata": None if row[13] is None else json.loads(row[13]),
+    }
+    object.__setattr__(message, "__dict__", fields)
     return message
 
 
