@@ -15,6 +15,7 @@ MAX_ID_LENGTH = 256
 MAX_DEPTH = 100
 MAX_COUNT = 2**31 - 1
 
+_INT_ID_LIMIT = 10 ** (MAX_ID_LENGTH - 1)
 _ROLES = get_args(Role)
 
 
@@ -28,7 +29,7 @@ def clean(text: str) -> str:
 def identifier(value: object, what: str) -> str:
     """An id as text, so that 123 and "123" are the same."""
     if isinstance(value, int) and not isinstance(value, bool):
-        if abs(value) < 10 ** (MAX_ID_LENGTH - 1):
+        if abs(value) < _INT_ID_LIMIT:
             return str(int(value))
     elif not isinstance(value, str):
         raise InvalidInputError(f"{what} must be an int or a str, not {type(value).__name__}.")

@@ -41,7 +41,7 @@ class UtcTime(TypeDecorator[datetime]):
 
 
 def _time_to_text(time: datetime | None) -> str | None:
-    return time and time.isoformat(" ", "microseconds").removesuffix("+00:00")
+    return time.isoformat(" ", "microseconds").removesuffix("+00:00") if time else None
 
 
 def _time_from_text(text: str | None) -> datetime | None:

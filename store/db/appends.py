@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, select, tuple_
+from sqlalchemy import Connection, Text, bindparam, func, select, tuple_
 
 from store.db.rows import (
     MESSAGES,
@@ -27,17 +27,15 @@ from store.values import Draft, Message, Turn
 
 _IDS_PER_QUERY = 5_000
 
-_ADVANCE = (
+# What a message says of its channel stands until another says otherwise.
+DESCRIBED = {
+    "is_dm": func.coalesce(bindparam("dm", type_=channels.c.is_dm.type), channels.c.is_dm),
+    "guild_id": func.coalesce(bindparam("guild", type_=Text), channels.c.guild_id),
+}
+ADVANCE = (
     channels.update()
     .where(channels.c.id == bindparam("channel_id"))
-    .values(
-        last_seq=bindparam("seq"),
-        running_tokens=bindparam("total"),
-        is_dm=func.coalesce(bindparam("dm", type_=channels.c.is_dm.type), channels.c.is_dm),
-        guild_id=func.coalesce(
-            bindparam("guild", type_=channels.c.guild_id.type), channels.c.guild_id
-        ),
-    )
+    .values(last_seq=bindparam("seq"), running_tokens=bindparam("total"), **DESCRIBED)
 )
 _SEEN = select(message_ids.c.message_id).where(
     message_ids.c.channel_id == bindparam("channel_id"),
@@ -117,7 +115,7 @@ def append(conn: Connection, bot: str, drafts: Sequence[Draft]) -> list[int | No
         seqs.append(tip["seq"])
         stored.append((tip["channel_id"], tip["seq"], draft))
     if stored:
-        conn.execute(_ADVANCE, list(tips.values()))
+        conn.execute(ADVANCE, list(tips.values()))
         insert_many(conn, messages, rows)
         insert_many(conn, message_ids, ids)
         _record_tools(conn, stored)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
-from sqlalchemy import Select, Text, bindparam, case, exists, func, literal_column
+from sqlalchemy import Select, Text, bindparam, case, exists, literal_column
 
 from store.db.appends import message_values
 from store.db.rows import IS_CHANNEL, MESSAGES, channel_value, channels, message_ids, messages
@@ -25,6 +25,8 @@ MESSAGE_COLUMNS = [c for c in messages.c if c.name not in ("channel_id", "seq", 
 
 class HotPath(Protocol):
     """Used from one event loop, with at most one `append` and one `tails` under way."""
+
+    batch_size: int
 
     async def append(self, batch: list[Values]) -> list[int | None]:
         """Commit a batch. Each one's seq, or None where it was declined and not stored."""
@@ -47,23 +49,10 @@ def values(bot: str, draft: Draft) -> Values:
     return found
 
 
-# Claims the next seq, unless the channel is new or has seen this id.
-CLAIM = (
-    channels.update()
-    .where(
-        IS_CHANNEL,
-        ~exists().where(
-            message_ids.c.channel_id == channels.c.id,
-            message_ids.c.message_id == bindparam("message_id"),
-        ),
-    )
-    .values(
-        last_seq=channels.c.last_seq + literal_column("1"),
-        running_tokens=channels.c.running_tokens + bindparam("tokens"),
-        is_dm=func.coalesce(bindparam("dm", type_=channels.c.is_dm.type), channels.c.is_dm),
-        guild_id=func.coalesce(bindparam("guild", type_=Text), channels.c.guild_id),
-    )
-    .returning(channels.c.id, channels.c.last_seq, channels.c.running_tokens)
+# The channel that `values` names, unless it is new or has seen the message's id.
+TAKES_IT = IS_CHANNEL & ~exists().where(
+    message_ids.c.channel_id == channels.c.id,
+    message_ids.c.message_id == bindparam("message_id"),
 )
 
 

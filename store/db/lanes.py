@@ -71,8 +71,8 @@ class _Lane:
         self._bot = bot
         self._loop = asyncio.get_running_loop()
         self._hot = backend.hot_path()
-        self.writes = Batcher(self._write, database.timeout, self._late_write)
-        self.reads = Batcher(self._read, database.timeout, self._late)
+        self.writes = Batcher(self._write, self._hot.batch_size, database.timeout, self._late_write)
+        self.reads = Batcher(self._read, self._hot.batch_size, database.timeout, self._late)
         self.lifetime = _until_shutdown(self._hot)
         portal.connected.add(self)
 

@@ -13,14 +13,14 @@ from typing import Any
 from weakref import WeakSet
 
 import asyncpg
-from sqlalchemy import Connection, Integer, bindparam, event, exc, func, select
+from sqlalchemy import Connection, Integer, bindparam, event, exc, func, literal_column, select
 from sqlalchemy.dialects.postgresql.asyncpg import dialect
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from store.db import hot
+from store.db import appends, hot
 from store.db.address import PostgresAddress
 from store.db.precompiled import Precompiled
-from store.db.rows import message_ids, messages
+from store.db.rows import channels, message_ids, messages
 from store.errors import InvalidInputError, OutcomeUnknownError, StorageError, UnavailableError
 
 _POOL_SIZE = 5
@@ -38,7 +38,18 @@ _BROKEN = (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
 def _append_statement() -> Precompiled:
-    claim = hot.CLAIM.cte("claim")
+    """One statement claims the channel's next seq, notes the id and stores the message."""
+    claim = (
+        channels.update()
+        .where(hot.TAKES_IT)
+        .values(
+            last_seq=channels.c.last_seq + literal_column("1"),
+            running_tokens=channels.c.running_tokens + bindparam("tokens"),
+            **appends.DESCRIBED,
+        )
+        .returning(channels.c.id, channels.c.last_seq, channels.c.running_tokens)
+        .cte("claim")
+    )
     given = {c.name: bindparam(c.name, type_=c.type) for c in hot.MESSAGE_COLUMNS}
     seen = select(claim.c.id, claim.c.last_seq, given["message_id"]).where(
         given["message_id"].is_not(None)
@@ -260,6 +271,9 @@ class _Held:
 
 
 class _HotPath:
+    # A crowd splits up, so that the server works on one part while Python prepares another.
+    batch_size = 32
+
     def __init__(self, writing: _Held, reading: _Held) -> None:
         self._writing = writing
         self._reading = reading

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import aiosqlite
-from sqlalchemy import AsyncAdaptedQueuePool, Connection, event, exc
+from sqlalchemy import AsyncAdaptedQueuePool, Connection, event, exc, select
 from sqlalchemy.dialects.sqlite.aiosqlite import dialect
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
-from store.db import hot
+from store.db import appends, hot
 from store.db.address import SqliteAddress
 from store.db.precompiled import Precompiled
-from store.db.rows import message_ids, messages, precompiled_insert
+from store.db.rows import channels, message_ids, messages, precompiled_insert
 from store.errors import InvalidInputError, SchemaError, StorageError, UnavailableError
 
 T = TypeVar("T")
@@ -31,7 +31,12 @@ _READER_GRACE = 1.0
 # Rewriting the file holds the lock. Disks manage many times this rate, so writers never time out.
 _REWRITE_BYTES_PER_SECOND = 20_000_000
 _DIALECT = dialect()
-_CLAIM = Precompiled(hot.CLAIM, _DIALECT)
+# These two take half as long as one UPDATE with RETURNING.
+_TIP = Precompiled(
+    select(channels.c.id, channels.c.last_seq, channels.c.running_tokens).where(hot.TAKES_IT),
+    _DIALECT,
+)
+_ADVANCE = Precompiled(appends.ADVANCE, _DIALECT)
 _INSERT_MESSAGE = precompiled_insert(messages, tuple(messages.c.keys()), _DIALECT)
 _INSERT_ID = precompiled_insert(message_ids, tuple(message_ids.c.keys()), _DIALECT)
 
@@ -226,6 +231,9 @@ def _take_snapshot(conn: Connection) -> None:
 
 
 class _HotPath:
+    # The driver's thread shares the GIL, so smaller batches would not overlap with anything.
+    batch_size = 256
+
     def __init__(self, database: Sqlite) -> None:
         self._database = database
 
@@ -267,10 +275,12 @@ def _append(connection: sqlite3.Connection, batch: list[hot.Values]) -> list[int
 
 
 def _append_one(connection: sqlite3.Connection, values: hot.Values) -> int | None:
-    claimed = connection.execute(_CLAIM.sql, _CLAIM.bind(values)).fetchall()
-    if not claimed:
+    tip = connection.execute(_TIP.sql, _TIP.bind(values)).fetchone()
+    if tip is None:
         return None
-    values["channel_id"], values["seq"], values["running_tokens"] = claimed[0]
+    values["channel_id"], values["seq"] = tip[0], tip[1] + 1
+    values["total"] = values["running_tokens"] = tip[2] + values["tokens"]
+    connection.execute(_ADVANCE.sql, _ADVANCE.bind(values))
     connection.execute(_INSERT_MESSAGE.sql, _INSERT_MESSAGE.bind(values))
     if values["message_id"] is not None:
         connection.execute(_INSERT_ID.sql, _INSERT_ID.bind(values))
