@@ -5,6 +5,7 @@ pip install --group peers && python -m tests.benchmarks.peers
 
 import argparse
 import asyncio
+import compileall
 import random
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from collections import defaultdict
 from statistics import median, quantiles
 from time import perf_counter
 
+import store
 from store.context import tokens
 from tests.benchmarks.contenders import CONTENDERS, IMPORTS, TAIL
 from tests.benchmarks.databases import BACKENDS, databases
@@ -115,6 +117,7 @@ def main():
     for backend in options.backends:
         with databases(backend) as new_url:
             report(backend, asyncio.run(measure(backend, new_url, options)), options)
+    compileall.compile_dir(store.__path__[0], quiet=1)  # as pip has done for the peers
     for name, statement in IMPORTS.items() if options.imports else ():
         seconds = median(import_seconds(statement) for _ in range(options.imports))
         print(f"Importing {name}: {seconds * 1000:.0f} ms")

@@ -1,0 +1,7 @@
+from tests.benchmarks import scale
+
+
+def test_the_scale_benchmark_runs(backend, capsys):
+    sizes = ["--messages=200", "--calls=1", "--channels=10", "--bytes=1000", "--processes=1"]
+    scale.main([f"--backends={backend}", *sizes])
+    assert "longest hold of the loop" in capsys.readouterr().out
