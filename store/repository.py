@@ -18,6 +18,7 @@ from store.db import (
     erasure,
     folding,
     imports,
+    index,
     log,
     preferences,
     recall,
@@ -242,7 +243,7 @@ class HistoryStore:
         )
         await tokens.ready()
         if recall:
-            await search.catch_up(self._database, self._bot, key)
+            await index.catch_up(self._database, self._bot, key)
         return await self._database.read(windows.load, self._bot, key, request)
 
     def messages(

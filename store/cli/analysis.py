@@ -13,7 +13,7 @@ import typer
 
 from store import analytics
 from store.analytics import formats
-from store.cli.options import Bot, Db, Json, chosen
+from store.cli.options import Bot, Db, Json, chosen, open_store
 from store.cli.output import print_json, print_table, say, warn
 from store.cli.rows import plain, print_csv, print_objects
 from store.db import portal, readonly, spending
@@ -22,7 +22,7 @@ from store.db.spending import Grouping, Spending
 from store.db.views import Scope
 from store.errors import InvalidInputError
 from store.providers.prices import Prices
-from store.sync import SyncHistoryStore
+from store.stores import database_of
 
 app = typer.Typer()
 
@@ -151,10 +151,8 @@ def report(
 
 
 def _open(ctx: typer.Context, db: Db, bot: Bot, timeout: float = TIMEOUT) -> tuple[Database, str]:
-    where = chosen(ctx, db, bot)
-    name = "default" if where.bot is None else where.bot
-    history = SyncHistoryStore(where.db, bot=name, migrate=False, timeout=timeout)
-    return ctx.with_resource(history)._store._database, history.bot
+    history = open_store(ctx, db, bot, timeout=timeout)
+    return database_of(history), history.bot
 
 
 def _one_format(as_csv: bool, as_json: bool) -> None:

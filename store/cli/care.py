@@ -14,6 +14,7 @@ from store.cli.output import print_json, print_table, say, warn
 from store.db import checks, portal
 from store.db.erasure import Erased
 from store.errors import InvalidInputError
+from store.stores import database_of
 
 app = typer.Typer()
 
@@ -65,7 +66,7 @@ def forget(
 def check(ctx: typer.Context, as_json: Json = False, db: Db = None, bot: Bot = None) -> None:
     """Verify the database and report on its set-up. Exits with 1 if it is damaged."""
     history = open_store(ctx, db, bot)
-    database = history._store._database
+    database = database_of(history)
     findings = portal.block(database.read(checks.examine, database.address, history.bot))
     if as_json:
         print_json(findings)

@@ -10,6 +10,7 @@ from store import inputs
 from store.cli.options import Bot, Db, Json, open_store
 from store.cli.output import print_json, print_messages, print_table, say, warn
 from store.db import portal, schema
+from store.stores import database_of
 
 app = typer.Typer()
 
@@ -101,6 +102,6 @@ def stats(
 @app.command()
 def migrate(ctx: typer.Context, db: Db = None, bot: Bot = None) -> None:
     """Create the schema, or upgrade it to this release's."""
-    database = open_store(ctx, db, bot, create=True)._store._database
+    database = database_of(open_store(ctx, db, bot, create=True))
     revision = portal.block(database.read(schema.revision))
     say(f"{database.address.name} is at schema {revision}.")

@@ -1,7 +1,7 @@
 """The options that commands share, and the store that they name."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,9 +35,9 @@ def chosen(ctx: typer.Context, db: str | None, bot: str | None) -> Chosen:
 
 
 def open_store(
-    ctx: typer.Context, db: str | None, bot: str | None, *, create: bool = False
+    ctx: typer.Context, db: str | None, bot: str | None, *, create: bool = False, **options: Any
 ) -> SyncHistoryStore:
     """The store, until the command ends. Without `create`, a mistyped path is an error."""
     where = chosen(ctx, db, bot)
     name = "default" if where.bot is None else where.bot
-    return ctx.with_resource(SyncHistoryStore(where.db, bot=name, migrate=create))
+    return ctx.with_resource(SyncHistoryStore(where.db, bot=name, migrate=create, **options))

@@ -58,10 +58,6 @@ class PostgresAddress:
     pgbouncer: bool
     system_trust: bool  # verify the server by the system's certificates
 
-    @property
-    def dsn(self) -> str:
-        return self.dsns[0]
-
 
 Address = SqliteAddress | PostgresAddress
 

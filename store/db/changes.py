@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from store import drafts, inputs, providers
-from store.db import calls, search, summaries
+from store.db import calls, index, summaries
 from store.db.rows import (
     channels,
     find_channel,
@@ -80,7 +80,7 @@ def edit(
     )
     if not same:
         calls.replace(conn, row, new.body)
-        search.reindex(conn, channel, row.seq)
+        index.reindex(conn, channel, row.seq)
         summaries.withdraw(conn, channel.id, row.seq)
     return True
 
@@ -115,7 +115,7 @@ def remove(conn: Connection, channel: Row[Any], seqs: Sequence[int]) -> None:
     ordered = sorted(set(seqs))
     for start in range(0, len(ordered), BATCH):
         batch = ordered[start : start + BATCH]
-        search.remove(conn, channel, batch)
+        index.remove(conn, channel, batch)
         of_batch = turns.update().where(turns.c.channel_id == channel.id, turns.c.seq.in_(batch))
         conn.execute(of_batch.values(seq=None))
         chosen = (messages.c.channel_id == channel.id) & messages.c.seq.in_(batch)

@@ -1,21 +1,13 @@
 """A channel since its last reset, as the drop-in classes and the integrations read it."""
 
-from sqlalchemy import Connection, bindparam, exists, select
+from sqlalchemy import Connection, exists, select
 
-from store.db import summaries
-from store.db.rows import MESSAGES, channel_value, channels, find_channel, messages, to_message
+from store.db import log, summaries
+from store.db.rows import channels, find_channel, messages, to_message
 from store.values import Message
 
 _IS_SAID = messages.c.role.in_(["user", "assistant"]) & (messages.c.text != "")
-_TAIL = (
-    MESSAGES.add_columns(messages.c.format)
-    .where(
-        messages.c.channel_id == channel_value(channels.c.id),
-        messages.c.seq > channel_value(channels.c.reset_seq),
-    )
-    .order_by(messages.c.seq.desc())
-    .limit(bindparam("limit"))
-)
+_TAIL = log.TAIL.add_columns(messages.c.format)
 _SAID = _TAIL.where(_IS_SAID)
 
 

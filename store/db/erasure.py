@@ -14,7 +14,7 @@ from typing import Any, Self
 from sqlalchemy import ColumnElement, Connection, Row, and_, func, or_, select, true
 
 from store import inputs
-from store.db import changes, search
+from store.db import changes, index
 from store.db.database import Database
 from store.db.rows import channels, find_channel, messages, preferences, summaries, turns
 from store.errors import InvalidInputError
@@ -234,7 +234,7 @@ def _drop(conn: Connection, channel: Row[Any], scope: Scope, counts: Counter[str
     changes.remove(conn, channel, rest)
     if _any(conn, here):  # someone else has joined since the plan was made
         return
-    search.drop_channel(conn, channel.id)
+    index.drop_channel(conn, channel.id)
     conn.execute(turns.update().filter_by(channel_id=channel.id).values(author_id=None, seq=None))
     conn.execute(channels.delete().filter_by(id=channel.id))
     counts["channels"] += 1
@@ -256,7 +256,7 @@ def _anonymise_some(conn: Connection, bot: str, scope: Scope) -> bool:
 
 
 def _finish(conn: Connection, bot: str, scope: Scope) -> int:
-    search.purge(conn)
+    index.purge(conn)
     return sum(conn.execute(preferences.delete().where(w)).rowcount for w in _wishes(bot, scope))
 
 

@@ -16,7 +16,7 @@ PAGE = 250
 
 Place = tuple[int, int]  # a channel's row id, and a seq
 
-_TAIL = (
+TAIL = (
     MESSAGES.where(
         messages.c.channel_id == channel_value(channels.c.id),
         messages.c.seq > channel_value(channels.c.reset_seq),
@@ -72,7 +72,7 @@ class Pages(AsyncIterator[Message]):
 
 
 def tail(conn: Connection, bot: str, key: str, limit: int) -> list[Message]:
-    rows = conn.execute(_TAIL, {"of_bot": bot, "of_key": key, "limit": limit}).all()
+    rows = conn.execute(TAIL, {"of_bot": bot, "of_key": key, "limit": limit}).all()
     return [to_message(key, row) for row in reversed(rows)]
 
 

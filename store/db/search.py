@@ -10,12 +10,9 @@ from store.context import ranking, terms
 from store.context.ranking import Place
 from store.db import index
 from store.db.database import Database
-from store.db.index import catch_up, drop_channel, purge, reindex, remove
 from store.db.rows import MESSAGES, channels, find_channel, messages, to_message
 from store.errors import InvalidInputError
 from store.values import Message
-
-__all__ = ["catch_up", "drop_channel", "find", "load", "purge", "reindex", "remove", "wording"]
 
 _MAX_WORDING = 10_000
 _RANKED = 1000  # of more matches than this, the newest are ranked
@@ -33,7 +30,7 @@ async def find(
     database: Database, bot: str, key: str | None, query: object, limit: int
 ) -> list[Message]:
     text = wording(query, "query")
-    await catch_up(database, bot, key)
+    await index.catch_up(database, bot, key)
     return await database.read(_matching, bot, key, text, limit)
 
 

@@ -8,6 +8,7 @@ from store import inputs
 from store.context import tokens
 from store.db import address, dialogue, portal, preferences
 from store.db.rows import find_channel
+from store.stores import database_of
 from store.sync import SyncHistoryStore
 from store.values import Id, Message
 
@@ -65,7 +66,7 @@ class ConversationHistory:
     ) -> list[tuple[str, str, bool]]:
         """`(author, content, is_bot)` for the last messages, oldest first."""
         key, limit = _key(channel_id), inputs.count(max_messages, "max_messages")
-        said = portal.block(self.store._store._database.read(dialogue.tail, self._bot, key, limit))
+        said = portal.block(database_of(self.store).read(dialogue.tail, self._bot, key, limit))
         return [(m.author or "", m.text[: self._max_chars], m.role == "assistant") for m in said]
 
     def format_for_llm(
@@ -77,7 +78,7 @@ class ConversationHistory:
         """
         limit = inputs.optional_count(max_messages, "max_messages")
         reader = inputs.optional_id(for_author, "for_author")
-        read = self.store._store._database.read(self._load, _key(channel_id), limit, reader)
+        read = database_of(self.store).read(self._load, _key(channel_id), limit, reader)
         said, is_dm, budget = portal.block(read)
         lines = [{"role": message.role, "content": self._line(message, is_dm)} for message in said]
         return lines if budget is None else _within(budget, lines)

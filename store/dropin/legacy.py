@@ -8,6 +8,7 @@ from store import inputs
 from store.db import address, dialogue, portal
 from store.dropin.pairs import Pair, Pairs
 from store.errors import InvalidInputError
+from store.stores import database_of
 from store.sync import SyncHistoryStore
 from store.values import Id
 
@@ -82,5 +83,5 @@ class LegacyHistory(MutableMapping[Id, Pairs]):
             self[key].clear()
 
     def _keys(self, only: str | None = None) -> list[str]:
-        database = self.store._store._database
+        database = database_of(self.store)
         return portal.block(database.read(dialogue.dm_keys, self.store.bot, only))

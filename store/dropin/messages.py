@@ -19,6 +19,7 @@ from store.errors import InvalidInputError
 from store.providers import anthropic
 from store.providers.usage import counts_of
 from store.repository import Content
+from store.stores import database_of
 from store.sync import SyncHistoryStore
 from store.values import Block, Draft, Id, Turn
 
@@ -62,7 +63,7 @@ class MessageHistory:
             uuid.uuid4().hex if channel is None else channel, "channel"
         )
         self.store = SyncHistoryStore(url, bot=bot)
-        self._database = self.store._store._database
+        self._database = database_of(self.store)
         self._system_checksum = zlib.crc32(json.dumps([checked.model, checked.system]).encode())
         self._system_tokens = _count_system(client, model, checked.system or "")
         # The request that the next reply answers, whatever happens to the channel meanwhile.

@@ -8,8 +8,6 @@ from store.providers import anthropic
 from store.providers.parts import said
 from store.values import Block
 
-_MARKER = "cache_control"
-
 
 def as_added(ledger: Ledger) -> list[Block]:
     notice = [{"role": "user", "content": _text(NOTICE)}] if ledger.state.notice else []
@@ -39,9 +37,9 @@ def with_markers(messages: list[Block], room: int, mark_last: bool) -> list[Bloc
         for block in reversed(message["content"]):
             if mark_last and not result and anthropic.can_carry_marker(block):
                 block = anthropic.marked(block)
-            if block.get(_MARKER):
+            if block.get("cache_control"):
                 room -= 1
-                block = block if room >= 0 else _unmarked(block)
+                block = block if room >= 0 else anthropic.unmarked(block)
             blocks.append(block)
         result.append(message | {"content": blocks[::-1]})
     return result[::-1]
@@ -58,7 +56,7 @@ def _mended(ledger: Ledger) -> list[Block]:
 def _said(messages: list[Block]) -> list[tuple[str, Block | None]]:
     """What the API reads, which merges runs of one role. None stands for an empty message."""
     return [
-        (message["role"], block and _unmarked(block))
+        (message["role"], block and anthropic.unmarked(block))
         for message in messages
         for block in message["content"] or [None]
     ]
@@ -75,7 +73,3 @@ def _message(stored: Stored) -> Block:
 
 def _text(text: str) -> list[Block]:
     return [{"type": "text", "text": text}] if text else []
-
-
-def _unmarked(block: Block) -> Block:
-    return {key: value for key, value in block.items() if key != _MARKER}

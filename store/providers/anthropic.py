@@ -102,7 +102,7 @@ def _blocks(parts: Iterable[Part]) -> list[Block]:
 
 def _block(part: Part) -> Block:
     # Stored markers would add up to more than a request may hold.
-    raw = _unmarked(part.raw) if part.raw and part.format == FORMAT else {}
+    raw = unmarked(part.raw) if part.raw and part.format == FORMAT else {}
     if part.kind == "text":
         return raw if raw.get("text") == part.text else _text(part.text)
     if part.kind == "call":
@@ -219,12 +219,12 @@ def fingerprints(system: Any, tools: Any, messages: Iterable[Block]) -> Iterator
 
 
 def _canonical(value: Any) -> bytes:
-    def unmarked(item: Any) -> Any:
+    def bare(item: Any) -> Any:
         if isinstance(item, list):
-            return [*map(unmarked, item)]
-        return _unmarked(item) if isinstance(item, dict) else item
+            return [*map(bare, item)]
+        return unmarked(item) if isinstance(item, dict) else item
 
-    return json.dumps(unmarked(value)).encode()
+    return json.dumps(bare(value)).encode()
 
 
 def with_valid_thinking(messages: Sequence[Block], valid: Sequence[bool]) -> list[Block]:
@@ -253,7 +253,7 @@ def marked(block: Block) -> Block:
     return block | {"cache_control": {"type": "ephemeral"}}
 
 
-def _unmarked(block: Block) -> Block:
+def unmarked(block: Block) -> Block:
     return {key: value for key, value in block.items() if key != "cache_control"}
 
 

@@ -11,10 +11,10 @@ from sqlalchemy import Connection
 from store.db import address, dumps, imports, portal, restores
 from store.errors import InvalidInputError, StorageError
 from store.readings import Progress, Reading
+from store.stores import Store, database_of
 from store.sync import SyncHistoryStore
 from store.transfer import archive
 from store.transfer.exporting import told, write_archive
-from store.transfer.stores import Store, database_of
 
 
 def copy(

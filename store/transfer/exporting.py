@@ -18,8 +18,8 @@ from store.db.address import SqliteAddress
 from store.errors import InvalidInputError
 from store.readings import Progress
 from store.spreadsheet import safe_cell
+from store.stores import Store, database_of
 from store.transfer import archive
-from store.transfer.stores import Store, database_of
 from store.values import Id
 
 T = TypeVar("T")

@@ -15,8 +15,8 @@ from store import readers
 from store.db import dumps, imports, portal, restores
 from store.errors import InvalidInputError
 from store.readings import ImportReport, Progress, Reading
+from store.stores import Store, database_of
 from store.transfer import archive
-from store.transfer.stores import Store, database_of
 from store.values import Id
 
 

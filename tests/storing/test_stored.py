@@ -17,7 +17,7 @@ async def restore(revision, backend, url):
     if backend == "sqlite":
         shutil.copy(stored, url)
     else:
-        connection = await asyncpg.connect(address.parse(url).dsn)
+        connection = await asyncpg.connect(address.parse(url).dsns[0])
         await connection.execute(stored.read_text(encoding="utf-8"))
         await connection.close()
 

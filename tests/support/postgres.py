@@ -42,7 +42,7 @@ def query(url, sql):
     """Rows from one statement. It works inside a running loop too."""
 
     async def fetch():
-        connection = await asyncpg.connect(address.parse(url).dsn)
+        connection = await asyncpg.connect(address.parse(url).dsns[0])
         try:
             return [tuple(row) for row in await connection.fetch(sql)]
         finally:
