@@ -31,6 +31,8 @@ _PIECES = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_INDIC}])+|[{_E
 _ASCII_WORDS = re.compile("[a-z0-9]+")
 # Accents, Hebrew and Arabic vowel points, and invisible marks that can stand inside a word.
 _MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c2\u0640\u064b-\u065f\xad\u200d]")
+# Long text is taken in steps, since one long call into C would hold up the caller's event loop.
+_PARTS = re.compile(r".{1,20000}\S{0,200}", re.DOTALL)
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 
 _stemmer = Stemmer.Stemmer("english", 0)
@@ -41,6 +43,10 @@ def fold(text: str) -> str:
     """Text without its case and accents."""
     if text.isascii():
         return text.lower()
+    return "".join(map(_fold_part, _PARTS.findall(text)))
+
+
+def _fold_part(text: str) -> str:
     # Decomposed, "™" would join the word before it as two letters.
     apart = unicodedata.normalize("NFKD", text.replace("™", " ")).casefold()
     return unicodedata.normalize("NFC", _MARKS.sub("", apart)).translate(_PLAIN_LETTERS)
@@ -53,9 +59,9 @@ def split(text: str, *, characters: bool = False) -> list[str]:
     """
     folded = fold(text)
     if folded.isascii():
-        return [stem(word) for word in _ASCII_WORDS.findall(folded)]
+        return [stem(word[0]) for word in _ASCII_WORDS.finditer(folded)]
     found = []
-    for run, word in _PIECES.findall(folded):
+    for run, word in map(re.Match.groups, _PIECES.finditer(folded)):
         if word:
             found.append(stem(word))
         else:
