@@ -140,3 +140,7 @@ class Draft:
     after_seq: int | None = None
     fingerprint: str | None = None
     turn: Turn | None = None
+
+    @property
+    def characters(self) -> int:
+        return len(self.body.text) + len(self.blocks_json or "") + len(self.metadata_json or "")

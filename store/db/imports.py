@@ -93,7 +93,6 @@ def _spooled(reading: Reading, progress: Progress | None) -> Spool:
     spool = Spool()
     try:
         spool.add(_drafted(reading, progress))
-        spool.seal()
     except BaseException:
         spool.close()
         raise
@@ -164,7 +163,7 @@ def _sized(new: Iterable[Draft]) -> Iterator[list[Draft]]:
     characters = 0
     for draft in new:
         batch.append(draft)
-        characters += len(draft.body.text) + len(draft.blocks_json or draft.metadata_json or "")
+        characters += draft.characters
         if len(batch) == BATCH or characters > BATCH_CHARACTERS:
             yield batch
             batch, characters = [], 0

@@ -36,6 +36,14 @@ class Precompiled:
             parameters[place] = encode(parameters[place])
         return tuple(parameters)
 
+    def bind_columns(self, values: Mapping[str, list[Any]]) -> list[tuple[Any, ...]]:
+        """As `bind` for many rows, which are given column by column."""
+        columns = [values[name] for name in self._names]
+        for place, encode in self._encoders:
+            encoded = {cell: encode(cell) for cell in set(columns[place])}
+            columns[place] = [*map(encoded.__getitem__, columns[place])]
+        return [*zip(*columns, strict=True)]
+
     def decode(self, row: Sequence[Any]) -> list[Any]:
         """A selected row, as SQLAlchemy would give it."""
         if self._decoders is None:

@@ -45,7 +45,6 @@ def restore(
                     "a channel or message that the file lacks. Export it again."
                 ) from None
             tally.tell()
-        spool.seal()
         restored = tally.channels
         imports.merge(conn, bot, spool, tally, append=append)
     tally.channels = restored

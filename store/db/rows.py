@@ -93,9 +93,13 @@ def upsert(conn: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
 
 def insert_many(conn: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
     """Insert rows that all have the same keys, at the driver's speed."""
-    if rows:
-        insert = precompiled_insert(table, tuple(rows[0]), conn.dialect)
-        conn.exec_driver_sql(insert.sql, [insert.bind(row) for row in rows])
+    if not rows:
+        return
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    # To bind a NULL takes sqlite3 longer than to bind a value, and most columns hold nothing else.
+    filled = {name: cells for name, cells in columns.items() if cells.count(None) < len(rows)}
+    insert = precompiled_insert(table, tuple(filled), conn.dialect)
+    conn.exec_driver_sql(insert.sql, insert.bind_columns(filled))
 
 
 @lru_cache(maxsize=64)

@@ -7,17 +7,27 @@ come back channel by channel, however they were interleaved.
 import hashlib
 import marshal
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from store.errors import StorageError
 from store.values import Body, Call, Draft, Result
 
-_CREATE = """CREATE TABLE drafts (n INTEGER PRIMARY KEY, channel, record, at, mark, role, author,
-    person, message_id, rest)"""
-_REPEATED_IDS = """SELECT n FROM (SELECT n, row_number() OVER (PARTITION BY {} ORDER BY n) AS nth
-    FROM drafts WHERE message_id IS NOT NULL) WHERE nth > 1"""
+# A chunk is the drafts of one channel that came between two flushes. A row each is far slower.
+_SET_UP = """
+    PRAGMA journal_mode = OFF;
+    CREATE TABLE chunks (n INTEGER PRIMARY KEY, channel, drafts);
+    CREATE INDEX by_channel ON chunks (channel);
+    CREATE TABLE ids (channel, id, mark, PRIMARY KEY (channel, id, mark)) WITHOUT ROWID;
+"""
+_FLUSH_BYTES = 8_000_000
+_BYTES_BESIDE_TEXT = 400
+
+# The record's number, the mark, role, author, time, person and message id, and then the rest.
+_Packed = tuple[int, bytes, Any, str | None, str | None, str | None, str | None, Any]
 
 
 class Conversation(NamedTuple):
@@ -46,8 +56,7 @@ class Spool:
     def __init__(self) -> None:
         # With no name, SQLite makes a private file that is gone once closed.
         self._file = sqlite3.connect("", check_same_thread=False)
-        self._file.execute("PRAGMA journal_mode = OFF")
-        self._file.execute(_CREATE)
+        self._file.executescript(_SET_UP)
         self.repeats = 0
 
     def close(self) -> None:
@@ -55,38 +64,51 @@ class Spool:
 
     def add(self, drafts: Iterable[tuple[int, Draft]]) -> None:
         """Each draft comes with the number of its record, which the halves of a pair share."""
-        rows = (_row(record, draft) for record, draft in drafts)
-        self._write("INSERT INTO drafts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-
-    def seal(self) -> None:
-        """Drop what was logged twice. Other messages that share an id are kept, without it."""
-        logged_twice = _REPEATED_IDS.format("channel, message_id, mark")
-        self.repeats = self._write(f"DELETE FROM drafts WHERE n IN ({logged_twice})")
-        sharing = _REPEATED_IDS.format("channel, message_id")
-        self._write(f"UPDATE drafts SET message_id = NULL WHERE n IN ({sharing})")
-        self._write("CREATE INDEX by_channel ON drafts (channel)")
-
-    def _write(self, sql: str, rows: Iterable[tuple[Any, ...]] | None = None) -> int:
+        waiting: defaultdict[str, list[_Packed]] = defaultdict(list)
+        size, last_record = 0, None
         try:
-            cursor = self._file.execute(sql) if rows is None else self._file.executemany(sql, rows)
-            return cursor.rowcount
+            for record, draft in drafts:
+                if size > _FLUSH_BYTES and record != last_record:
+                    self._flush(waiting)
+                    size = 0
+                said = mark(draft.body.role, draft.body.text, draft.blocks_json)
+                if draft.message_id is None or self._admit(draft, said):
+                    waiting[draft.channel].append(_pack(record, said, draft))
+                size += draft.characters + _BYTES_BESIDE_TEXT
+                last_record = record
+            self._flush(waiting)
         except sqlite3.OperationalError as error:
             raise StorageError(
                 f"An import needs temporary space ({error}). Point TMPDIR at a disk with room."
             ) from error
 
+    def _admit(self, draft: Draft, said: bytes) -> bool:
+        """Refuse what was logged twice. Other messages that share an id are kept, without it."""
+        key = draft.channel, draft.message_id
+        shared = self._file.execute("SELECT 1 FROM ids WHERE channel = ? AND id = ?", key)
+        if shared.fetchone():
+            draft.message_id = None
+        new = self._file.execute("INSERT OR IGNORE INTO ids VALUES (?, ?, ?)", (*key, said))
+        self.repeats += not new.rowcount
+        return bool(new.rowcount)
+
+    def _flush(self, waiting: dict[str, list[_Packed]]) -> None:
+        chunks = ((channel, marshal.dumps(packed)) for channel, packed in waiting.items())
+        self._file.executemany("INSERT INTO chunks VALUES (NULL, ?, ?)", chunks)
+        waiting.clear()
+
     def conversations(self) -> Iterator[Conversation]:
         """In the order of their keys, which is the order that channels are locked in."""
-        for (channel,) in self._file.execute("SELECT DISTINCT channel FROM drafts ORDER BY 1"):
+        for (channel,) in self._file.execute("SELECT DISTINCT channel FROM chunks ORDER BY 1"):
             yield self._survey(channel)
 
     def _survey(self, channel: str) -> Conversation:
         digest = hashlib.blake2b(digest_size=16)
         people: set[str] = set()
         size = ids = steps = later = earlier = 0
-        last_record = last_at = None
-        rows = self._select("record, at, mark, person, message_id", channel)
-        for record, at, said, person, message_id in rows:
+        last_record = None
+        last_at = ""
+        for record, said, _, _, at, person, message_id, _ in self._read(channel):
             size += 1
             ids += message_id is not None
             digest.update(said + f"{at}{message_id}".encode())
@@ -94,38 +116,39 @@ class Spool:
                 people.add(person)
             if last_record is not None and record != last_record:
                 steps += 1
-                later += not (at and last_at) or at > last_at
-                earlier += bool(at and last_at) and at < last_at
-            last_record, last_at = record, at
+                if not (at and last_at) or at > last_at:
+                    later += 1
+                elif at < last_at:
+                    earlier += 1
+            last_record, last_at = record, at or ""
         newest_first = not later and earlier > 0 and earlier * 3 >= steps
         return Conversation(
             channel, size, digest.hexdigest(), len(people) > 1, ids == size, newest_first
         )
 
     def said(self, conversation: Conversation) -> Iterator[Said]:
-        rows = self._select(
-            "mark, role, author, at", conversation.channel, conversation.newest_first
-        )
-        return map(Said._make, rows)
+        for packed in self._read(conversation.channel, conversation.newest_first):
+            yield Said._make(packed[1:5])
 
     def drafts(self, conversation: Conversation) -> Iterator[Draft]:
-        columns = "channel, at, role, author, message_id, rest"
-        for row in self._select(columns, conversation.channel, conversation.newest_first):
-            yield _draft(*row)
+        for packed in self._read(conversation.channel, conversation.newest_first):
+            yield _unpack(conversation.channel, packed)
 
-    def _select(self, columns: str, channel: str, backwards: bool = False) -> sqlite3.Cursor:
-        order = "record DESC, n" if backwards else "n"
-        sql = f"SELECT {columns} FROM drafts WHERE channel = ? ORDER BY {order}"
-        return self._file.execute(sql, [channel])
+    def _read(self, channel: str, backwards: bool = False) -> Iterator[_Packed]:
+        """Backwards, the halves of a pair keep their order. No record spans two chunks."""
+        sql = f"SELECT drafts FROM chunks WHERE channel = ? ORDER BY n {'DESC' * backwards}"
+        for (chunk,) in self._file.execute(sql, [channel]):
+            packed = marshal.loads(chunk)
+            yield from sorted(packed, key=itemgetter(0), reverse=True) if backwards else packed
 
 
-def _row(record: int, draft: Draft) -> tuple[Any, ...]:
-    body = draft.body
-    rest: tuple[Any, ...] = (
-        body.text,
-        body.format,
-        body.calls and tuple(map(tuple, body.calls)),
-        body.results and tuple(map(tuple, body.results)),
+def _pack(record: int, said: bytes, draft: Draft) -> _Packed:
+    role, text, _, format, calls, results = draft.body
+    rest = (
+        text,
+        format,
+        calls and [(*call,) for call in calls],
+        results and [(*result,) for result in results],
         draft.tokens,
         draft.tokens_estimated,
         draft.blocks_json,
@@ -136,23 +159,14 @@ def _row(record: int, draft: Draft) -> tuple[Any, ...]:
         draft.dm,
         draft.guild_id,
     )
-    return (
-        draft.channel,
-        record,
-        draft.at and draft.at.isoformat(),
-        mark(body.role, body.text, draft.blocks_json),
-        body.role,
-        draft.author,
-        (draft.author_id or draft.author) if body.role == "user" else None,
-        draft.message_id,
-        marshal.dumps(rest),
-    )
+    at = draft.at.isoformat() if draft.at else None
+    person = (draft.author_id or draft.author) if role == "user" else None
+    return record, said, role, draft.author, at, person, draft.message_id, rest
 
 
-def _draft(
-    channel: str, at: str | None, role: Any, author: str | None, message_id: str | None, rest: bytes
-) -> Draft:
-    text, format, calls, results, *columns = marshal.loads(rest)
+def _unpack(channel: str, packed: _Packed) -> Draft:
+    _, _, role, author, at, _, message_id, rest = packed
+    text, format, calls, results, *columns = rest
     tokens, estimated, blocks, metadata, author_id, reply_to, edited_at, dm, guild_id = columns
     if calls or results:
         calls, results = tuple(map(Call._make, calls)), tuple(map(Result._make, results))
