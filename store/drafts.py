@@ -47,7 +47,7 @@ def draft(
         metadata_json=(
             None
             if metadata is None
-            else inputs.encode(inputs.plain(metadata, "metadata"), "metadata")
+            else inputs.encode(inputs.plain(metadata, "metadata", own=True), "metadata")
         ),
         # Last, so that bad input is refused before a long text is counted.
         tokens_estimated=not tokens.exact(),

@@ -4,8 +4,13 @@ import json
 import math
 from collections import deque
 from collections.abc import Mapping
-from datetime import UTC, date, datetime
+from dataclasses import fields, is_dataclass
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
 from typing import Any, cast, get_args
+from uuid import UUID
 
 from store.errors import InvalidInputError
 from store.values import Role
@@ -17,6 +22,9 @@ MAX_COUNT = 2**31 - 1
 
 _INT_ID_LIMIT = 10 ** (MAX_ID_LENGTH - 1)
 _ROLES = get_args(Role)
+# asyncpg takes the very first and last moments for infinity, which has no time zone.
+_FIRST_MOMENT = datetime.min.replace(tzinfo=UTC) + datetime.resolution
+_LAST_MOMENT = datetime.max.replace(tzinfo=UTC) - datetime.resolution
 
 
 def clean(text: str) -> str:
@@ -81,9 +89,10 @@ def moment(value: object, what: str) -> datetime | None:
     if not isinstance(value, datetime):
         raise InvalidInputError(f"{what} must be a datetime, not {type(value).__name__}.")
     try:
-        return value.astimezone(UTC)
+        utc = value.astimezone(UTC)
     except (OverflowError, ValueError, OSError):
         raise InvalidInputError(f"{what} is outside the years 1 to 9999 in UTC.") from None
+    return utc if 1 < utc.year < 9999 else min(max(utc, _FIRST_MOMENT), _LAST_MOMENT)
 
 
 def within_size(text: str, what: str) -> str:
@@ -99,8 +108,12 @@ def within_size(text: str, what: str) -> str:
     return text
 
 
-def plain(value: object, what: str, depth: int = 0) -> Any:
-    """A clean copy of `value` made of JSON's types. SDK objects become what they would send."""
+def plain(value: object, what: str, depth: int = 0, *, own: bool = False) -> Any:
+    """A clean copy of `value` made of JSON's types.
+
+    A pydantic model becomes what an SDK would send for it, or keeps its defaults if it is the
+    caller's `own` data.
+    """
     if isinstance(value, str):
         return clean(within_size(value, what))
     if value is None or isinstance(value, int):
@@ -109,17 +122,13 @@ def plain(value: object, what: str, depth: int = 0) -> Any:
         if not math.isfinite(value):
             raise InvalidInputError(f"{what} holds NaN or infinity, which JSON cannot express.")
         return value
-    if isinstance(value, date):
-        return value.isoformat()
     if depth >= MAX_DEPTH:
         raise InvalidInputError(f"{what} is nested deeper than the limit of {MAX_DEPTH} levels.")
     if isinstance(value, Mapping):
-        return {_key(key, what): plain(item, what, depth + 1) for key, item in value.items()}
+        return {_key(k, what): plain(item, what, depth + 1, own=own) for k, item in value.items()}
     if isinstance(value, list | tuple | deque):
-        return [plain(item, what, depth + 1) for item in value]
-    if hasattr(value, "model_dump"):
-        return plain(_dump(value), what, depth)
-    raise InvalidInputError(f"{what} holds a {type(value).__name__}, which JSON cannot express.")
+        return [plain(item, what, depth + 1, own=own) for item in value]
+    return plain(_simpler(value, what, own), what, depth, own=own)
 
 
 def _key(key: object, what: str) -> str:
@@ -128,14 +137,24 @@ def _key(key: object, what: str) -> str:
     return clean(str(key))
 
 
-def _dump(model: Any) -> Any:
-    # A plain dump invents null fields, and `exclude_none` drops required ones.
-    return model.model_dump(
-        by_alias=True,
-        exclude_unset=True,
-        exclude=getattr(model, "__api_exclude__", None),
-        warnings=False,
-    )
+def _simpler(value: Any, what: str, own: bool) -> object:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, UUID | Decimal | PurePath):
+        return str(value)
+    if isinstance(value, Enum):
+        return value.value
+    if hasattr(value, "model_dump"):
+        # For an SDK's model a plain dump invents null fields, and `exclude_none` drops real ones.
+        try:
+            return value.model_dump(
+                mode="json", by_alias=True, exclude_unset=not own, warnings=False
+            )
+        except ValueError:
+            pass  # its message may quote the text
+    elif is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    raise InvalidInputError(f"{what} holds a {type(value).__name__}, which JSON cannot express.")
 
 
 def encode(value: Any, what: str) -> str:

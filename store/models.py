@@ -92,6 +92,8 @@ class ChannelRow(Model):
     index_version: Mapped[int] = mapped_column(server_default="0")
     # JSON: where MessageHistory's pruning stands. Numbers only, so erasure can leave it.
     pruning: Mapped[str | None]
+    # In what may be a private channel: whose lines were removed from it. Empty: various people's.
+    past_author_id: Mapped[str | None]
 
 
 class MessageRow(Model):
@@ -202,12 +204,13 @@ class TurnRow(Model):
 
 
 class RatioRow(Model):
-    """How many times our token count a model has been seen to count. It only rises."""
+    """How many times our count a model has counted, in requests of one size. It only rises."""
 
     __tablename__ = "history_ratios"
 
     bot: Mapped[str] = mapped_column(primary_key=True)
     model: Mapped[str] = mapped_column(primary_key=True)
+    size: Mapped[int] = mapped_column(primary_key=True)  # a power of two
     ratio: Mapped[float]
 
 

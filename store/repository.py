@@ -146,7 +146,8 @@ class HistoryStore:
     ) -> Message:
         """Store a model's reply with its usage. `context` is what the request was made from.
 
-        If `message_id` was seen before, this gives the message that has it and adds no other.
+        If `message_id` was seen before, this gives the message that has it and adds no other. If
+        the context's channel has been erased since, only the usage is kept, and `seq` is 0.
         """
         body, turn = providers.read_response(response)
         draft = await self._draft(
@@ -155,8 +156,12 @@ class HistoryStore:
         draft.turn = await self._priced(turn, label, latency_ms)
         if context is not None:
             attach(context, draft.channel, draft)
-        if seq := await self._lanes.append(draft):
-            return drafts.stored(draft, seq)
+        try:
+            if seq := await self._lanes.append(draft):
+                return drafts.stored(draft, seq)
+        except appends.ChannelErasedError:
+            await self._database.write(appends.insert_turn, self._bot, None, draft.turn)
+            return drafts.stored(draft, 0)
         return await self._database.write(appends.settle_repeat, self._bot, draft)
 
     async def add_tool_result(

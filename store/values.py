@@ -103,20 +103,32 @@ class Body(NamedTuple):
     results: tuple[Result, ...] = ()
 
 
+class Ratio(NamedTuple):
+    """How many times our count a model counts, in requests of `size` tokens to twice that."""
+
+    model: str
+    size: int
+    ratio: float
+
+
 @dataclass(slots=True)
 class Turn:
-    """A model call that is about to be stored.
-
-    `ratio` is set when the call showed that `ratio_model` counts that many times what we do.
-    """
+    """A model call that is about to be stored, and what it showed of its model's counting."""
 
     usage: Usage
     provider: str | None = None
     raw: dict[str, Any] | None = None
     label: str | None = None
     latency_ms: int | None = None
-    ratio: float | None = None
-    ratio_model: str | None = None
+    ratio: Ratio | None = None
+
+
+class Seen(NamedTuple):
+    """The context that a reply was made from. The rows that it names may be gone by now."""
+
+    channel_id: int | None
+    last_seq: int
+    question_seq: int | None
 
 
 @dataclass(slots=True)
@@ -137,7 +149,7 @@ class Draft:
     edited_at: datetime | None = None
     dm: bool | None = None
     guild_id: str | None = None
-    after_seq: int | None = None
+    seen: Seen | None = None
     fingerprint: str | None = None
     turn: Turn | None = None
 

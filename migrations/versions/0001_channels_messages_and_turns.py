@@ -24,6 +24,7 @@ def upgrade() -> None:
         sa.Column("indexed_seq", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("index_version", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("pruning", sa.Text()),
+        sa.Column("past_author_id", sa.Text()),
         sa.PrimaryKeyConstraint("id", name=op.f("history_channels_pkey")),
         sa.UniqueConstraint("bot", "key", name="history_channels_by_key"),
         sqlite_autoincrement=True,
@@ -41,8 +42,9 @@ def upgrade() -> None:
         "history_ratios",
         sa.Column("bot", sa.Text(), nullable=False),
         sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("ratio", sa.Double(), nullable=False),
-        sa.PrimaryKeyConstraint("bot", "model", name=op.f("history_ratios_pkey")),
+        sa.PrimaryKeyConstraint("bot", "model", "size", name=op.f("history_ratios_pkey")),
     )
     op.create_table(
         "history_message_ids",

@@ -71,13 +71,14 @@ VIEWS = {
         SELECT dm.bot, dm.channel, m.day,
                COUNT(CASE WHEN m.role = 'user' THEN 1 END) AS user_messages,
                COUNT(CASE WHEN m.role = 'assistant' THEN 1 END) AS bot_messages,
-               COUNT(CASE WHEN m.role = 'user' AND m.seq > dm.last_reply THEN 1 END) AS unanswered
+               COUNT(CASE WHEN m.role = 'user' AND m.seq > dm.answered THEN 1 END) AS unanswered
         FROM (
             SELECT DISTINCT c.id, c.bot, c.key AS channel, COALESCE((
-                SELECT reply.seq FROM history_messages reply
-                WHERE reply.channel_id = c.id AND reply.role = 'assistant' AND reply.text <> ''
+                SELECT COALESCE(reply.after_seq, reply.seq) FROM history_messages reply
+                WHERE reply.channel_id = c.id AND reply.role = 'assistant'
+                  AND LTRIM(reply.text, ' \t\n') <> ''
                 ORDER BY reply.seq DESC LIMIT 1
-            ), 0) AS last_reply
+            ), 0) AS answered
             FROM history_channels c
             WHERE c.is_dm
         ) AS dm

@@ -78,7 +78,7 @@ class Relevance:
         return sorted(seq for seq in around if seq in self._seqs)
 
     def best(self, entries: Mapping[int, str], limit: int) -> list[int]:
-        held = {seq: set(entry.split()) for seq, entry in entries.items()}
+        held = {seq: set(entry.split()) for seq, entry in entries.items() if terms.of_text(entry)}
         held = {seq: found for seq, found in held.items() if terms.SYSTEM not in found}
         scores = dict.fromkeys(held, 0.0)
         for clue in self._words:

@@ -67,6 +67,8 @@ def _opaque_tokens(value: Any, key: str = "") -> int:
     if isinstance(value, dict):
         if value.get("type") == "base64":
             return FILE_TOKENS
+        if value.get("type") in ("image_generation_call", "image_url"):
+            return IMAGE_TOKENS
         return sum(1 + _opaque_tokens(item, name) for name, item in value.items())
     if isinstance(value, list):
         return sum(map(_opaque_tokens, value))

@@ -77,7 +77,7 @@ def _step(stored: Stored, max_chars: int | None) -> Step:
     count = message.tokens
     if max_chars is not None and len(message.text) > max_chars:
         parts = _cut(parts, max_chars)
-        text = message.text[:max_chars]
+        text = _start(message.text, max_chars)
         content = text if isinstance(message.content, str) else message.content
         count = sizes.total(parts)
         message = replace(message, text=text, content=content, tokens=count)
@@ -93,12 +93,17 @@ def _cut(parts: Iterable[Part], limit: int) -> list[Part]:
     kept, left = [], limit
     for part in parts:
         if part.kind == "text":
-            part = part._replace(text=part.text[:left])
-            left -= len(part.text)
+            part = part._replace(text=_start(part.text, left))
+            left -= len(part.text) if part.text.strip() else 0
         elif part.kind == "result":
             part = part._replace(parts=tuple(_cut(part.parts, limit)))
         kept.append(part)
     return kept
+
+
+def _start(text: str, limit: int) -> str:
+    """A cut must not leave a message blank, for then it would be left out."""
+    return text.lstrip()[:limit] if text[:limit].isspace() else text[:limit]
 
 
 class _Arrangement:

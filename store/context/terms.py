@@ -1,5 +1,6 @@
 """From text to the terms that the search index holds, alike for both databases."""
 
+import json
 import re
 import threading
 import unicodedata
@@ -26,13 +27,18 @@ _UNSPACED = (
     "\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3\U00020000-\U000323af"
 )
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out their vowel signs
-_EMOJI = "\u2600-\u27bf\u2b50\U0001f1e6-\U0001f3fa\U0001f400-\U0001faff"
+_EMOJI = (
+    "\u2194-\u21aa\u231a-\u23ff\u25aa-\u27bf\u2934\u2935\u2b05-\u2b55"
+    "\U0001f000-\U0001f3fa\U0001f400-\U0001faff"
+)
 _PIECES = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_INDIC}])+|[{_EMOJI}])")
 _ASCII_WORDS = re.compile("[a-z0-9]+")
 # Accents, Hebrew and Arabic vowel points, and invisible marks that can stand inside a word.
 _MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c2\u0640\u064b-\u065f\xad\u200d]")
 # Long text is taken in steps, since one long call into C would hold up the caller's event loop.
 _PARTS = re.compile(r".{1,20000}\S{0,200}", re.DOTALL)
+_SIGN = re.compile(r"[^\w\s]|_")
+_JSON_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\[\\nrtbf])+")
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 
 _stemmer = Stemmer.Stemmer("english", 0)
@@ -71,6 +77,11 @@ def split(text: str, *, characters: bool = False) -> list[str]:
     return found
 
 
+def has_signs(text: str) -> bool:
+    """Whether a text has more to it than its terms show."""
+    return bool(_SIGN.search(text))
+
+
 def stem(word: str) -> str:
     return _stem(word[:_MAX_WORD])
 
@@ -83,6 +94,8 @@ def _stem(word: str) -> str:
 
 def entry(text: str, role: str, author: str | None, day: date | None) -> str:
     """What the index holds for a message: terms with spaces between."""
+    if role == "tool" and text.startswith(("{", "[", '"')):  # its escapes would join its words
+        text = _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
     found = split(text, characters=True)
     if len(found) > MAX_TERMS:
         found = list(dict.fromkeys(found))[:MAX_TERMS]

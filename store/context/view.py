@@ -11,8 +11,7 @@ from store.context.window import Budget, Window
 from store.errors import InvalidInputError
 from store.providers import anthropic, chat, parts_of, responses, usage
 from store.providers.parts import Entry, Part, said
-from store.providers.prices import family
-from store.values import Block, Body, Draft, Message, Turn
+from store.values import Block, Body, Draft, Message, Ratio, Seen, Turn
 
 # The fingerprint of a request that held more than its context did. It matches no prefix.
 _UNKNOWN = "unknown"
@@ -23,6 +22,7 @@ class Plan:
     """Everything that a context was made from."""
 
     channel: str
+    channel_id: int | None
     last_seq: int
     request: Request
     system: str | list[Block]
@@ -103,9 +103,9 @@ class Context:
         return responses.render(anthropic.system_text(self._plan.system), [*lasting, *passing])
 
 
-def context_of(plan: Plan, ratio: float, dropped: int) -> Context:
+def context_of(plan: Plan, dropped: int) -> Context:
     messages = [message for step in plan.window.steps for message in step.messages]
-    size = min(math.ceil(plan.tokens * ratio), plan.request.max_tokens)
+    size = min(math.ceil(plan.tokens * plan.budget.ratio), plan.request.max_tokens)
     return Context(messages, plan.system, size, dropped, plan)
 
 
@@ -116,12 +116,12 @@ def attach(context: object, channel: str, draft: Draft) -> None:
     plan = context._plan
     if plan.channel != channel:
         raise InvalidInputError("context was made for another channel. Pass this channel's own.")
-    draft.after_seq = plan.last_seq
+    asked = (message.seq for message in context.messages if message.role == "user")
+    draft.seen = Seen(plan.channel_id, plan.last_seq, max(asked, default=None))
     if any(map(anthropic.is_bound, _parts(draft.body))):
         draft.fingerprint = _fingerprint(plan)
     if draft.turn and (model := plan.request.model or draft.turn.usage.model):
-        draft.turn.ratio = _ratio(plan, draft.body, draft.turn)
-        draft.turn.ratio_model = family(model) if draft.turn.ratio else None
+        draft.turn.ratio = _ratio(plan, model, draft.body, draft.turn)
 
 
 def _parts(body: Body) -> list[Part]:
@@ -135,12 +135,14 @@ def _fingerprint(plan: Plan) -> str:
     return [*anthropic.fingerprints(plan.system, plan.request.tools, messages)][-1]
 
 
-def _ratio(plan: Plan, reply: Body, turn: Turn) -> float | None:
-    sent = [part for step in plan.window.steps for entry in step.entries() for part in entry.parts]
-    tools = plan.request.tools or []
+def _ratio(plan: Plan, model: str, reply: Body, turn: Turn) -> Ratio | None:
+    entries = [entry for step in plan.window.steps for entry in step.entries()]
+    sent = [part for entry in entries for part in entry.parts]
     if (
         turn.usage.input_tokens is None
-        or usage.used_server_tools(turn, tools)
+        or not entries
+        or entries[-1].role == "assistant"  # the caller added a prompt of unknown size
+        or usage.used_server_tools(turn, plan.request.tools or [])
         or _has_estimates([*sent, *_parts(reply)])
     ):
         return None
@@ -149,9 +151,7 @@ def _ratio(plan: Plan, reply: Body, turn: Turn) -> float | None:
         replayed = plan.for_anthropic() if turn.provider == anthropic.FORMAT else []
         blocks = [block for message in replayed for block in message["content"]]
         counted -= thinking - sizes.total(filter(anthropic.is_bound, anthropic.read(blocks)))
-    has_tools = bool(tools or reply.calls) or any(part.kind == "call" for part in sent)
-    budget = plan.budget.total
-    return ratios.observed(turn.usage.input_tokens, counted, budget=budget, has_tools=has_tools)
+    return ratios.observed(model, turn.usage.input_tokens, counted)
 
 
 def _has_estimates(parts: Iterable[Part]) -> bool:

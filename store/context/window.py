@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from store.context import sizes, tokens, trimming
+from store.context import ratios, sizes, tokens, trimming
 from store.context.request import Request
 from store.context.steps import Step, labelled
 from store.errors import BudgetError
 from store.providers.anthropic import is_bound
 from store.providers.parts import OPENING
-from store.values import Block
+from store.values import Block, Ratio
 
 NOTICE = "[Earlier history has been truncated.]"
 _SUMMARY_HEADING = "[A summary of the earlier conversation]"
@@ -34,16 +34,18 @@ class Budget:
     fixed: int  # the system prompt and the tools
     stride: int
     max_messages: int | None
+    ratio: float  # of the model's tokens to ours
 
     @classmethod
-    def of(cls, request: Request, system: str | list[Block], ratio: float) -> "Budget":
+    def of(cls, request: Request, system: str | list[Block], known: Sequence[Ratio]) -> "Budget":
         fixed = sizes.preamble_tokens(system, request.tools)
+        ratio = ratios.allowed(known, request.max_tokens, fixed)
         total = int(request.max_tokens / ratio)
         # Halved under a long system prompt, not scaled, so that the old starts remain starts.
         stride = max(int(total * _STRIDE), 1)
         while stride > max((total - fixed) // 2, 1):
             stride //= 2
-        return cls(total, fixed, stride, request.max_messages)
+        return cls(total, fixed, stride, request.max_messages, ratio)
 
     @property
     def room(self) -> int:

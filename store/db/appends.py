@@ -23,6 +23,7 @@ from store.db.rows import (
     upsert,
 )
 from store.drafts import stored as as_message
+from store.errors import HistoryError
 from store.values import Draft, Message, Turn
 
 _IDS_PER_QUERY = 5_000
@@ -45,7 +46,7 @@ _ASKER = (
     select(messages.c.author_id)
     .where(
         messages.c.channel_id == bindparam("channel_id"),
-        messages.c.seq <= bindparam("seen"),
+        messages.c.seq.between(bindparam("first"), bindparam("last")),
         messages.c.role == "user",
     )
     .order_by(messages.c.seq.desc())
@@ -61,6 +62,14 @@ _HAS_ID = (messages.c.channel_id == bindparam("channel_id")) & (
     .scalar_subquery()
 )
 _REPLIED_TO = select(messages.c.author_id).where(_HAS_ID, messages.c.role == "user")
+_RATIO_AS_HIGH = select(ratios.c.ratio).where(
+    *(key == bindparam(key.name) for key in ratios.primary_key),
+    ratios.c.ratio >= bindparam("ratio"),
+)
+
+
+class ChannelErasedError(HistoryError):
+    """A reply's channel was erased while it was being written."""
 
 
 def message_values(draft: Draft, now: datetime) -> dict[str, Any]:
@@ -77,7 +86,7 @@ def message_values(draft: Draft, now: datetime) -> dict[str, Any]:
         "edited_at": draft.edited_at,
         "tokens": draft.tokens,
         "tokens_estimated": draft.tokens_estimated,
-        "after_seq": draft.after_seq,
+        "after_seq": draft.seen and draft.seen.last_seq,
         "fingerprint": draft.fingerprint,
         "format": draft.body.format,
         "text": draft.body.text,
@@ -99,6 +108,8 @@ def append(conn: Connection, bot: str, drafts: Sequence[Draft]) -> list[int | No
     seqs: list[int | None] = []
     stored, rows, ids = [], [], []
     for draft in drafts:
+        if draft.seen and _is_erased(conn, draft.seen.channel_id, locked[draft.channel].id):
+            raise ChannelErasedError  # which also undoes the making of a new one
         if draft.message_id in seen[draft.channel]:
             seqs.append(None)
             continue
@@ -152,6 +163,10 @@ def settle_repeat(conn: Connection, bot: str, reply: Draft) -> Message:
     return replace(message, usage=reply.turn.usage)
 
 
+def _is_erased(conn: Connection, then: int | None, now: int) -> bool:
+    return then not in (None, now) and not conn.scalar(select(channels.c.id).filter_by(id=then))
+
+
 def _seen_ids(
     conn: Connection, channel_ids: dict[str, int], drafts: Sequence[Draft]
 ) -> defaultdict[str, set[str]]:
@@ -203,28 +218,33 @@ def _record_turns(
     conn: Connection, bot: str, stored: list[tuple[int, int, Draft]], now: datetime
 ) -> None:
     rows = []
-    shown: dict[str, float] = {}
+    shown = set()
     for channel_id, seq, draft in stored:
         if turn := draft.turn:
             asker = _asker(conn, channel_id, seq, draft)
             rows.append(_turn_values(bot, channel_id, seq, asker, turn, draft.at or now))
-            if turn.ratio and turn.ratio_model is not None:
-                shown[turn.ratio_model] = max(turn.ratio, shown.get(turn.ratio_model, 0))
+            if turn.ratio:
+                shown.add(turn.ratio)
     insert_many(conn, turns, rows)
-    for model, ratio in sorted(shown.items()):
-        raise_ratio = upsert(conn, ratios).on_conflict_do_update(
-            index_elements=["bot", "model"], set_={"ratio": ratio}, where=ratios.c.ratio < ratio
+    for ratio in sorted(shown):
+        _raise_ratio(conn, {"bot": bot, **ratio._asdict()})
+
+
+def _raise_ratio(conn: Connection, values: dict[str, Any]) -> None:
+    # Even an upsert that changes nothing would lock a row that all the model's replies share.
+    if conn.scalar(_RATIO_AS_HIGH, values) is None:
+        rise = upsert(conn, ratios).on_conflict_do_update(
+            index_elements=[*ratios.primary_key],
+            set_={"ratio": values["ratio"]},
+            where=ratios.c.ratio < values["ratio"],
         )
-        conn.execute(raise_ratio, {"bot": bot, "model": model, "ratio": ratio})
+        conn.execute(rise, values)
 
 
 def _asker(conn: Connection, channel_id: int, seq: int, reply: Draft) -> str | None:
     """Who a reply answers: whom it says it replies to, or else the last person that it saw."""
-    values = {
-        "channel_id": channel_id,
-        "message_id": reply.reply_to,
-        "seen": reply.after_seq or seq,
-    }
+    first, last = (reply.seen.question_seq,) * 2 if reply.seen else (0, seq)
+    values = {"channel_id": channel_id, "message_id": reply.reply_to, "first": first, "last": last}
     named = conn.scalar(_REPLIED_TO, values) if reply.reply_to else None
     asker: str | None = named or conn.scalar(_ASKER, values)
     return asker

@@ -1,5 +1,6 @@
 """Changing what is stored: links, edits, deletes and resets. Old text is not kept."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from store import drafts, inputs, providers
-from store.db import calls, index, summaries
+from store.db import calls, index, owners, summaries
 from store.db.rows import (
     channels,
     find_channel,
@@ -21,6 +22,8 @@ from store.errors import InvalidInputError
 from store.values import Body, Id, Message
 
 BATCH = 500
+_SHORTEST_ECHO = 30
+_BETWEEN_SENTENCES = re.compile(r"(?<=[.!?])\s+|\n+")
 
 
 def link(conn: Connection, bot: str, message: Message, ids: Sequence[Id]) -> None:
@@ -41,7 +44,7 @@ def link(conn: Connection, bot: str, message: Message, ids: Sequence[Id]) -> Non
         if holder is None and conn.scalar(select(func.count()).where(_is_id(channel.id, each))):
             gone.append(row.seq)
         elif holder is not None and holder.seq != row.seq:
-            if not _is_echo(conn, holder, row):
+            if not _is_echo(conn, holder, row, is_last_piece=each in wanted[1:][-1:]):
                 raise InvalidInputError(
                     f"message_id {each} belongs to message {holder.seq} of the channel. "
                     "Pass only the ids that this message was sent under."
@@ -120,6 +123,7 @@ def remove(conn: Connection, channel: Row[Any], seqs: Sequence[int]) -> None:
         conn.execute(of_batch.values(seq=None))
         chosen = (messages.c.channel_id == channel.id) & messages.c.seq.in_(batch)
         call_ids = calls.mentioned(conn, chosen)
+        owners.note_removal(conn, channel, chosen)
         conn.execute(messages.delete().where(chosen))
         calls.recount(conn, channel.id, call_ids, batch[-1])
     if ordered:
@@ -160,15 +164,18 @@ def _update(conn: Connection, row: Row[Any], **values: object) -> None:
     conn.execute(messages.update().where(this).values(values))
 
 
-def _is_echo(conn: Connection, other: Row[Any], sent: Row[Any]) -> bool:
+def _is_echo(conn: Connection, other: Row[Any], sent: Row[Any], is_last_piece: bool) -> bool:
     """Whether `other` is the platform's copy of `sent`, so that removing it loses nothing."""
     has_turn = (turns.c.channel_id == other.channel_id) & (turns.c.seq == other.seq)
     if conn.scalar(select(func.count()).where(has_turn)):
         return False
-    repeats, later = other.text.strip() in sent.text, other.seq > sent.seq
+    piece, whole, later = other.text.strip(), sent.text.strip(), other.seq > sent.seq
     if other.role == sent.role == "assistant":
-        return repeats or later  # a bot may number or decorate the pieces that it sends
-    return repeats and later
+        return later or piece in whole  # a bot may number or decorate the pieces that it sends
+    if len(piece) < _SHORTEST_ECHO:  # a person's "ok" is inside many a reply by chance
+        stands_alone = piece in (whole, *_BETWEEN_SENTENCES.split(whole))
+        return later and (stands_alone or (is_last_piece and whole.endswith(piece)))
+    return later and piece in whole
 
 
 def _is_unchanged_piece(conn: Connection, row: Row[Any], new: Body) -> bool:

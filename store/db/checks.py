@@ -16,6 +16,7 @@ from store.db.rows import channels, message_ids, messages, tool_calls, turns
 from store.models import Model
 
 _WAL_BUG_MENDED = (3, 51, 3)
+_UNMODELLED = [f"history_{name}" for name in ("search", "log", "usage", "tools", "daily", "dms")]
 
 Status = Literal["ok", "warning", "error"]
 
@@ -96,7 +97,7 @@ def _postgres(conn: Connection) -> Iterator[Finding]:
 
 def _schema(conn: Connection) -> Finding:
     inspector = inspect(conn)
-    missing = []
+    missing = [name for name in _UNMODELLED if not inspector.has_table(name)]
     for name, table in Model.metadata.tables.items():
         if not inspector.has_table(name):
             missing.append(name)

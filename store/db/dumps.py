@@ -68,7 +68,8 @@ def records(conn: Connection, bot: str, wanted: Filter) -> Iterator[Record]:
             values = zip(names, (kind, *row), strict=True)
             record = {name: value for name, value in values if value is not None}
             if table is channels and wanted.cuts_channels:
-                record.pop("pruning", None)  # it counts messages that are left out
+                for name in ("pruning", "past_author_id"):  # they tell of other messages
+                    record.pop(name, None)
             yield record
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, func, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Row, and_, exists, func, select, true
 
 from store import inputs
-from store.db import changes, index
+from store.db import changes, index, owners
 from store.db.database import Database
 from store.db.rows import channels, find_channel, messages, preferences, summaries, turns
 from store.errors import InvalidInputError
@@ -29,8 +29,8 @@ _LONGEST_PAUSE = 0.1
 class Erased:
     """What `forget` erased, or would erase. `channels` counts those that went whole.
 
-    `scrubbed` is whether no trace is left in a SQLite file and its WAL. If false, `warning` says
-    why and what to do. It is None after a dry run, and on PostgreSQL.
+    `scrubbed` is whether no trace is left in a SQLite file and its WAL. It is None after a dry
+    run, and on PostgreSQL. `warning` says what was left that perhaps should go, and what to do.
     """
 
     messages: int = 0
@@ -73,7 +73,7 @@ class Scope:
         conditions: list[ColumnElement[bool]] = []
         if self.author_id:
             theirs = messages.c.author_id == self.author_id
-            conditions.append(~_by_another(self.author_id) if private else theirs)
+            conditions.append(~owners.by_another(self.author_id) if private else theirs)
         if self.before:
             conditions.append(func.coalesce(messages.c.sent_at, messages.c.stored_at) < self.before)
         return and_(true(), *conditions)
@@ -95,13 +95,14 @@ class _Target:
 async def forget(database: Database, bot: str, scope: Scope, dry_run: bool) -> Erased:
     if inputs.flag(dry_run, "dry_run"):
         return await database.read(_preview, bot, scope)
-    targets = deque(await database.read(_plan, bot, scope))
+    targets, doubt = await database.read(_plan, bot, scope)
     counts: Counter[str] = Counter()
     await _in_batches(database, lambda conn: _erase_some(conn, bot, scope, targets, counts))
     await _in_batches(database, lambda conn: _anonymise_some(conn, bot, scope))
     wishes = await database.write(_finish, bot, scope)
     # Also when nothing matched, which is how a scrub that was prevented is made up for.
-    scrubbed, warning = await database.run(lambda backend: backend.scrub())
+    scrubbed, obstacle = await database.run(lambda backend: backend.scrub())
+    warning = " ".join(filter(None, (doubt, obstacle))) or None
     return Erased(
         counts["messages"], counts["channels"], counts["summaries"], wishes, scrubbed, warning
     )
@@ -117,26 +118,34 @@ async def _in_batches(database: Database, batch: Callable[[Connection], bool]) -
 
 
 def _preview(conn: Connection, bot: str, scope: Scope) -> Erased:
-    targets = _plan(conn, bot, scope)
+    targets, doubt = _plan(conn, bot, scope)
     return Erased(
         sum(target.count for target in targets),
         sum(target.whole for target in targets),
         sum(_count_summaries(conn, target.id, target.first) for target in targets),
         sum(_count(conn, wish) for wish in _wishes(bot, scope)),
+        warning=doubt,
     )
 
 
-def _plan(conn: Connection, bot: str, scope: Scope) -> list[_Target]:
-    """The channels to visit, in the order in which every writer locks them."""
+def _plan(conn: Connection, bot: str, scope: Scope) -> tuple[deque[_Target], str | None]:
+    """The channels to visit, in the order in which every writer locks them, and any warning."""
     chosen = scope.channels(bot)
     whole = scope.before is None and scope.author_id is None
     targets = _targets(conn, chosen, scope.messages(private=False), whole)
-    for channel in _private_channels(conn, chosen, scope.author_id) if scope.author_id else ():
+    private, doubtful = (
+        owners.channels_of(conn, chosen, scope.author_id) if scope.author_id else ([], [])
+    )
+    for channel in private:
         this = channels.c.id == channel.id
         targets |= _targets(conn, this, scope.messages(private=True), scope.before is None)
         if channel.key in targets:
             targets[channel.key].private = True
-    return [targets[key] for key in sorted(targets)]
+    doubt = (
+        f"Channel {', '.join(sorted(doubtful))} may be this person's own, but stays, because it "
+        "has lines under other names with no id. If those are theirs, forget the channel."
+    )
+    return deque(targets[key] for key in sorted(targets)), doubt if doubtful else None
 
 
 def _targets(
@@ -155,38 +164,6 @@ def _targets(
         key: _Target(key, id, count, 0 if whole else first, last or 0, whole=whole)
         for key, id, count, first, last in conn.execute(query)
     }
-
-
-def _private_channels(conn: Connection, chosen: ColumnElement[bool], person: str) -> list[Row[Any]]:
-    candidates = select(channels).where(
-        chosen,
-        or_(channels.c.is_dm, channels.c.is_dm.is_(None) & channels.c.guild_id.is_(None)),
-        or_(
-            channels.c.key == person,
-            channels.c.id.in_(
-                select(messages.c.channel_id).filter_by(author_id=person, role="user")
-            ),
-            channels.c.id.in_(select(turns.c.channel_id).filter_by(author_id=person)),
-        ),
-    )
-    return [row for row in conn.execute(candidates).all() if _is_private(conn, row, person)]
-
-
-def _is_private(conn: Connection, channel: Row[Any], person: str) -> bool:
-    """Whether nobody else can have spoken. Imported lines may have a name and no id, or neither."""
-    here = messages.c.channel_id == channel.id
-    if _any(conn, here & _by_another(person)):
-        return False
-    signs: int = (channel.key == person) + bool(channel.is_dm)
-    unidentified = select(messages.c.author).where(
-        here, messages.c.role == "user", messages.c.author_id.is_(None)
-    )
-    # One sign that the channel is theirs explains one such speaker. Both explain any renaming.
-    return signs == 2 or len(conn.execute(unidentified.distinct().limit(2)).all()) <= signs
-
-
-def _by_another(person: str) -> ColumnElement[bool]:
-    return (messages.c.role == "user") & (func.coalesce(messages.c.author_id, person) != person)
 
 
 def _erase_some(
@@ -209,7 +186,7 @@ def _erase_some(
                 target.first = seqs[-1] + 1
                 break
             if target.whole:
-                _drop(conn, channel, scope, counts)
+                counts["channels"] += _drop(conn, channel)
         targets.popleft()
     return bool(targets)
 
@@ -219,25 +196,17 @@ def _next_seqs(conn: Connection, scope: Scope, target: _Target, limit: int) -> l
     query = select(seq).where(here, scope.messages(target.private), seq >= target.first)
     if not target.whole:
         query = query.where(seq <= target.last)
-    elif target.private:
-        # Their last line goes with the channel, so a second attempt still knows whose it is.
-        last = select(func.max(seq)).where(here, messages.c.author_id == scope.author_id)
-        query = query.where(seq != (conn.scalar(last) or 0))
     return list(conn.scalars(query.order_by(seq).limit(limit)))
 
 
-def _drop(conn: Connection, channel: Row[Any], scope: Scope, counts: Counter[str]) -> None:
-    here = messages.c.channel_id == channel.id
-    rest = conn.scalars(select(messages.c.seq).where(here, scope.messages(private=True))).all()
-    counts["messages"] += len(rest)
-    counts["summaries"] += _count_summaries(conn, channel.id, 0)
-    changes.remove(conn, channel, rest)
-    if _any(conn, here):  # someone else has joined since the plan was made
-        return
+def _drop(conn: Connection, channel: Row[Any]) -> bool:
+    """Remove an emptied channel, unless someone else has joined it since the plan was made."""
+    if conn.scalar(select(exists().where(messages.c.channel_id == channel.id))):
+        return False
     index.drop_channel(conn, channel.id)
     conn.execute(turns.update().filter_by(channel_id=channel.id).values(author_id=None, seq=None))
     conn.execute(channels.delete().filter_by(id=channel.id))
-    counts["channels"] += 1
+    return True
 
 
 def _anonymise_some(conn: Connection, bot: str, scope: Scope) -> bool:
@@ -257,6 +226,8 @@ def _anonymise_some(conn: Connection, bot: str, scope: Scope) -> bool:
 
 def _finish(conn: Connection, bot: str, scope: Scope) -> int:
     index.purge(conn)
+    if scope.author_id and scope.before is None:
+        owners.anonymise(conn, scope.channels(bot), scope.author_id)
     return sum(conn.execute(preferences.delete().where(w)).rowcount for w in _wishes(bot, scope))
 
 
@@ -273,7 +244,3 @@ def _count_summaries(conn: Connection, channel_id: int, from_seq: int) -> int:
 
 def _count(conn: Connection, condition: ColumnElement[bool]) -> int:
     return conn.execute(select(func.count()).where(condition)).scalar_one()
-
-
-def _any(conn: Connection, condition: ColumnElement[bool]) -> bool:
-    return conn.scalar(select(messages.c.seq).where(condition).limit(1)) is not None

@@ -39,8 +39,7 @@ class HotPath(Protocol):
 
 def suits(draft: Draft) -> bool:
     body = draft.body
-    size = len(body.text) + len(draft.blocks_json or "") + len(draft.metadata_json or "")
-    return not (draft.turn or body.calls or body.results or size > _MAX_CHARACTERS)
+    return not (draft.turn or body.calls or body.results or draft.characters > _MAX_CHARACTERS)
 
 
 def values(bot: str, draft: Draft) -> Values:

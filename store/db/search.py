@@ -16,7 +16,9 @@ from store.values import Message
 
 _MAX_WORDING = 10_000
 _RANKED = 1000  # of more matches than this, the newest are ranked
-_READ = 40  # the best are read, to see which have the query letter for letter
+# The best are read, to see which have the query letter for letter. All are if it has punctuation,
+# of which the index knows nothing.
+_READ = 40
 _SEQS_PER_QUERY = 5000
 
 _KEY = select(channels.c.key).where(channels.c.id == bindparam("channel_id")).scalar_subquery()
@@ -60,7 +62,8 @@ def _matching(conn: Connection, bot: str, key: str | None, query: str, limit: in
     if not wanted or not limit:
         return []
     entries = _entries(conn, bot, key, list(dict.fromkeys(wanted)), max(limit, _RANKED))
-    best = ranking.by_match(wanted, entries)[: max(limit, _READ)]
+    read = _RANKED if terms.has_signs(query) else _READ
+    best = ranking.by_match(wanted, entries)[: max(limit, read)]
     return ranking.literal_first(query, load(conn, best))[:limit]
 
 

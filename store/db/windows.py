@@ -14,6 +14,7 @@ from store.context.window import Budget, Window
 from store.db import preferences, recall, rows, summaries
 from store.db.rows import messages, turns
 from store.errors import BudgetError
+from store.values import Ratio
 
 # Counting a long channel's earlier messages would cost more than all the rest.
 _COUNTED_SPAN = 1000
@@ -45,9 +46,7 @@ _SETTING = select(
     .limit(1)
     .scalar_subquery(),
 )
-_RATIOS = select(rows.ratios.c.model, rows.ratios.c.ratio).where(
-    rows.ratios.c.bot == bindparam("bot")
-)
+_RATIOS = select(*rows.ratios.c[Ratio._fields]).where(rows.ratios.c.bot == bindparam("bot"))
 _COUNT = select(func.count()).where(_EARLIER, ~_IS_SYSTEM)
 _SPAN = select(
     select(messages.c.seq).where(_EARLIER).order_by(messages.c.seq).limit(1).scalar_subquery(),
@@ -77,7 +76,7 @@ def load(conn: Connection, bot: str, key: str, request: Request) -> Context:
 
 
 def start_seq(conn: Connection, bot: str, key: str, max_tokens: int) -> int:
-    """The first message of a window that has a summary of full size.
+    """The first message of a window that has a summary of full size, and room for recall.
 
     A real window starts no later, unless its summary and the caller's own system prompt and tools
     together take more than that.
@@ -86,9 +85,10 @@ def start_seq(conn: Connection, bot: str, key: str, max_tokens: int) -> int:
     if channel is None:
         return 0
     request = Request(max_tokens=max_tokens)
-    system, ratio = _setting(conn, bot, channel, request)
-    budget = Budget.of(request, system, ratio)
-    budget = replace(budget, fixed=budget.fixed + budget.summary_share)
+    budget = Budget.of(request, *_setting(conn, bot, channel, request))
+    budget = replace(
+        budget, fixed=budget.fixed + budget.summary_share + recalled.least(budget.room)
+    )
     tail = _tail(conn, channel, budget, None)
     steps = window.choose(tail.steps, budget, complete=tail.complete, group=not channel.is_dm).steps
     return min((step.seq for step in steps), default=int(channel.reset_seq) + 1)
@@ -96,11 +96,11 @@ def start_seq(conn: Connection, bot: str, key: str, max_tokens: int) -> int:
 
 def _load(conn: Connection, bot: str, key: str, request: Request) -> Context:
     channel = rows.find_channel(conn, bot, key)
-    system, ratio = _setting(conn, bot, channel, request)
-    budget = Budget.of(request, system, ratio)
+    system, known = _setting(conn, bot, channel, request)
+    budget = Budget.of(request, system, known)
     if channel is None:
         empty = window.choose([], budget, complete=True, group=False)
-        return context_of(Plan(key, 0, request, system, budget, empty), ratio, 0)
+        return context_of(Plan(key, None, 0, request, system, budget, empty), 0)
     tail = _tail(conn, channel, budget, request.max_chars)
     summary = summaries.current(conn, channel.id)
     chosen = window.choose(
@@ -115,21 +115,21 @@ def _load(conn: Connection, bot: str, key: str, request: Request) -> Context:
     dropped = tail.size - len({m.seq for step in chosen.steps for m in step.messages})
     if not tail.complete:
         dropped += _count_before(conn, channel, tail.first_seq)
-    plan = Plan(key, channel.last_seq, request, system, budget, chosen, passage)
-    return context_of(plan, ratio, dropped)
+    plan = Plan(key, channel.id, channel.last_seq, request, system, budget, chosen, passage)
+    return context_of(plan, dropped)
 
 
 def _setting(
     conn: Connection, bot: str, channel: Row[Any] | None, request: Request
-) -> tuple[Any, float]:
-    """The system prompt, and the ratio of the model named or else of the channel's last."""
-    known = {row.model: row.ratio for row in conn.execute(_RATIOS, {"bot": bot})}
+) -> tuple[Any, list[Ratio]]:
+    """The system prompt, and the ratios of the model named or else of the channel's last."""
+    known = [*map(Ratio._make, conn.execute(_RATIOS, {"bot": bot}))]
     system, model = None, None
     if channel is not None and (request.system is None or (known and not request.model)):
         system, model = conn.execute(_SETTING, _scope(channel)).one()
     if request.system is not None:
         system = request.system
-    return system or "", ratios.for_model(known, request.model or model)
+    return system or "", ratios.of_model(known, request.model or model)
 
 
 def _scope(channel: Row[Any], **more: int) -> dict[str, int]:

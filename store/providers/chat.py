@@ -53,17 +53,21 @@ def _read_content(block: Block) -> Part:
 
 
 def _read_message(message: Block) -> list[Part]:
-    content = read_inner(message.get("content") or message.get("refusal"), read)
+    audio = message.get("audio")
+    spoken = audio.get("transcript") if isinstance(audio, dict) else None
+    content = read_inner(message.get("content") or message.get("refusal") or spoken, read)
     if message["role"] == "tool":
         id = call_id(field(message, "tool_call_id", str, "A tool message"))
         failed = bool(message.get("is_error"))
         return [Part("result", "", FORMAT, message, id, "", failed, tuple(content))]
     calls = field(message, "tool_calls", list | None, "A message") or []
-    # The server refuses an empty list of calls, though some send one.
+    # The server refuses an empty list of calls, though some send one. The id of a spoken reply
+    # expires, so its transcript stands for it. Only Ollama's own API knows `thinking`.
+    unsent = ("tool_calls", "thinking", *(["audio"] if spoken else []))
     fields = {
         key: value
         for key, value in message.items()
-        if key != "tool_calls" and not (key == "content" and value)
+        if key not in unsent and not (key == "content" and value)
     }
     return [Part("fields", "", FORMAT, fields), *content, *map(_read_call, calls)]
 

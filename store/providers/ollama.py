@@ -13,7 +13,11 @@ def to_chat(message: Block) -> Block:
 
     A call with no id goes by its tool's name, which is how Ollama's results refer to it.
     """
-    chat = {key: value for key, value in message.items() if key != "tool_name"}
+    chat = {
+        key: value
+        for key, value in message.items()
+        if key != "tool_name" and (key != "images" or value)
+    }
     if message.get("role") == "tool" and "tool_call_id" not in message:
         chat["tool_call_id"] = message.get("tool_name") or message.get("name")
     if isinstance(calls := message.get("tool_calls"), list):
@@ -30,7 +34,8 @@ def _call(call: Block) -> Block:
         return call
     function = field(call, "function", dict, "A tool call")
     if isinstance(function.get("arguments"), dict):
-        function = function | {"arguments": inputs.encode(function["arguments"], "A tool call")}
+        arguments = inputs.encode(function["arguments"], "A tool call")
+        function = {"name": function.get("name"), "arguments": arguments}
     id = function.get("name") if call.get("id") is None else call["id"]
     return call | {"id": id, "type": "function", "function": function}
 

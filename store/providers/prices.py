@@ -14,6 +14,7 @@ _RATES = ("input", "output", "cache_read", "cache_write")
 _RELEASE = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d|[-:]latest)$")
 # "deepseek-r1:8b" runs on the user's machine, whatever its maker charges for "deepseek-r1".
 _LOCAL = re.compile(r":(latest|[\d.]+b)|\.gguf$", re.IGNORECASE)
+_SERVERS = ("ollama", "llama.cpp")
 # What is billed apart from the five counts of a Usage, by genai-prices' name for it.
 _EXTRAS = {
     "cache_write_1h_tokens": ("cache_creation.ephemeral_1h_input_tokens",),
@@ -55,7 +56,7 @@ class Prices:
         for name, counts, details in [(model, main, raw), *passes]:
             if rates := self._own.get(name) or self._own.get(family(name)):
                 total += _at_rates(counts, rates)
-            elif turn.provider == "ollama" or (cost := _listed(name, counts, details, at)) is None:
+            elif turn.provider in _SERVERS or (cost := _listed(name, counts, details, at)) is None:
                 return None
             else:
                 total += cost

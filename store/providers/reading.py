@@ -1,6 +1,6 @@
 """From whatever a caller passes to a `Body`, and from a stored body back to its parts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, ValuesView
 from typing import Any
 
 from store import inputs
@@ -54,6 +54,8 @@ def read_content(role: Role, content: object) -> Body:
 
 def read_messages(messages: object) -> list[Body]:
     """One body for each message, or Responses item, of a request."""
+    if isinstance(messages, Iterator | ValuesView):
+        messages = list(messages)
     listed = _blocks(inputs.plain(messages, "messages"), "messages")
     formats = [_message_format(message) for message in listed]
     usual = next(filter(None, formats), None)
@@ -66,11 +68,21 @@ def read_response(response: object) -> tuple[Body, Turn]:
         body, provider = _reply(data)
         if body is not None:
             reported = data if provider == "ollama" else data.get("usage")
-            return body, usage.read(reported, data.get("model"), provider)
+            turn = usage.read(reported, data.get("model"), provider)
+            turn.provider = _local_server(data) or provider
+            return body, turn
     raise InvalidInputError(
         "response is not a whole reply from Anthropic Messages, OpenAI Chat Completions, OpenAI "
         "Responses or Ollama. Pass a stream's final message, and store plain text with `add`."
     )
+
+
+def _local_server(response: Block) -> str | None:
+    """These sign their answers, whatever name the model was asked for by."""
+    if response.get("system_fingerprint") == "fp_ollama":
+        return "ollama"
+    timings = response.get("timings")
+    return "llama.cpp" if isinstance(timings, dict) and "predicted_n" in timings else None
 
 
 def tool_result(call_id: object, content: object, is_error: bool = False) -> Body:
@@ -80,28 +92,28 @@ def tool_result(call_id: object, content: object, is_error: bool = False) -> Bod
     if isinstance(value, list) and value and all(map(_is_content, value)):
         format = _format_of(value) or format
     elif not isinstance(value, str):
-        value = inputs.encode(value, "content")
+        value = inputs.encode(inputs.plain(content, "content", own=True), "content")
     id = "" if call_id == "" else inputs.identifier(call_id, "call_id")
     block = _RESULTS[format](id, value)
     failed = inputs.flag(is_error, "is_error")
     return _body("tool", [block | {"is_error": True} if failed else block], format)
 
 
-def _is_content(value: object) -> bool:
+def _is_content(value: Any) -> bool:
     """Whether a tool returned a block, and not a record that happens to have a `type`."""
-    needs = {
-        "text": "text",
-        "input_text": "text",
-        "image": "source",
-        "document": "source",
-        "search_result": "content",
-        "tool_reference": "tool_name",
-        "image_url": "image_url",
-        "file": "file",
-        "input_image": "type",
-        "input_file": "type",
-    }
-    return isinstance(value, dict) and needs.get(str(value.get("type"))) in value
+    match value:
+        case {"type": "text" | "input_text", "text": str()}:
+            return _filled(value) <= {"type", "text", "citations", "cache_control", "annotations"}
+        case (
+            {"type": "image" | "document", "source": {"type": str()}}
+            | {"type": "search_result", "source": str(), "title": str(), "content": list()}
+            | {"type": "tool_reference", "tool_name": str()}
+            | {"type": "image_url", "image_url": str() | {"url": str()}}
+            | {"type": "file", "file": {"file_id": str()} | {"file_data": str()}}
+            | {"type": "input_image" | "input_file"}
+        ):
+            return True
+    return False
 
 
 def _blocks(value: Any, what: str) -> list[Block]:
@@ -181,9 +193,24 @@ def _filled(block: Block) -> set[str]:
     return {key for key, value in block.items() if value}
 
 
+def _unparsed(value: Any) -> Any:
+    """Without what the SDKs' `parse` and `stream` helpers add, which their own APIs reject."""
+    if isinstance(value, list):
+        return [*map(_unparsed, value)]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _unparsed(item) if key in ("content", "tool_calls", "function") else item
+        for key, item in value.items()
+        if key not in ("parsed", "parsed_arguments", "parsed_output")
+    }
+
+
 def _body(role: Role, blocks: list[Block], format: str) -> Body:
     if not blocks:
         return Body(role, "")
+    if role == "assistant":
+        blocks = _unparsed(blocks)
     said = parts_of(blocks, format)
     calls = tuple(Call(part.id, part.name) for part in said if part.kind == "call")
     results = tuple(Result(part.id, part.is_error) for part in said if part.kind == "result")

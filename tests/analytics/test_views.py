@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from store import SyncHistoryStore
+from tests.analytics.conftest import reply
 from tests.benchmarks import analytics as benchmark
 from tests.support import postgres as pg
 from tests.support.documented_sql import PAGE, QUESTIONS, blocks
@@ -110,6 +111,21 @@ def test_a_dm_waits_after_a_bare_tool_call_whatever_its_dates(sync, sql):
     waiting = sql("SELECT day, unanswered FROM history_dms ORDER BY day NULLS LAST")
     assert alike(waiting) == [(ONE, 1), (TWO, 2), (None, 1)]
     assert sql("SELECT DISTINCT person FROM history_log WHERE role = 'user'") == [("dm",)]
+
+
+def test_a_reply_answers_only_what_it_saw_and_only_with_words(sync, sql):
+    sync.add("dm", "first", dm=True)
+    context = sync.context("dm", max_tokens=100)
+    sync.add("dm", "sent meanwhile")
+    sync.add_response("dm", reply("small", "about the first"), context=context)
+    sync.add_response("dm", reply("small", " \n"))
+    assert sql("SELECT SUM(unanswered) FROM history_dms") == [(1,)]
+
+
+def test_what_is_held_on_a_person_has_the_replies_in_an_unmarked_dm(sync, sql):
+    sync.add("unmarked", "mine", author_id=42)
+    sync.add("unmarked", "for you", role="assistant")
+    assert [row[-1] for row in sql(QUESTIONS["What is held on one person?"])] == ["mine", "for you"]
 
 
 def test_spending_outlives_an_erased_channel(known, sync, sql):

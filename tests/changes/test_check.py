@@ -22,7 +22,11 @@ def test_check_passes_a_sound_store_and_names_what_sql_broke(sync, cli, sql):
     assert (broken.exit_code, having("error", broken)) == (1, {"order", "platform ids", "turns"})
 
     sql("drop index history_messages_by_day")
-    assert having("error", cli("check", "--json")) == {"schema"}
+    sql("drop view history_dms")
+    sql("drop table history_search")
+    broken = cli("check", "--json")
+    assert having("error", broken) == {"schema"}
+    assert "history_search, history_dms, history_messages_by_day" in broken.stdout
 
 
 def test_check_warns_of_an_open_file_and_finds_a_damaged_one(sqlite_url, command):

@@ -115,6 +115,14 @@ async def test_linking_to_the_question_by_mistake_loses_nothing(history):
     assert await texts(history) == ["yes", "yes"]
 
 
+async def test_a_short_line_that_is_in_the_reply_by_chance_is_no_echo(history):
+    sent = await history.add_response("c", reply("Have a look at the book."))
+    await history.add("c", "ok", author="Ann", message_id=2)
+    with pytest.raises(InvalidInputError, match="belongs to message 2"):
+        await history.link(sent, 1, 2)
+    assert await texts(history) == ["Have a look at the book.", "ok"]
+
+
 async def test_a_delete_and_a_link_agree_in_either_order(history):
     first, second = [await history.add_response("c", reply()) for _ in range(2)]
     await history.delete("c", 1, second)

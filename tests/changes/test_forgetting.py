@@ -80,6 +80,9 @@ async def test_only_a_persons_private_channels_go_whole(history):
     cases = [  # key, details of the channel, its speakers, how many lines stay beside the reply
         (42, {"dm": True}, [ann, ben], None),
         (42, {}, [{}], None),
+        (42, {}, [{}, ann], None),
+        ("x", {}, [me | ann, ann], None),
+        ("x", {"dm": True}, [me | ann, ben], 1),
         ("x", {"dm": True}, [{}, me], None),
         ("x", {}, [me, me], None),
         (42, {"dm": False}, [me], 0),
@@ -98,6 +101,70 @@ async def test_only_a_persons_private_channels_go_whole(history):
         expected = [] if staying is None else ["line"] * staying + ["reply"]
         assert (await texts(history), erased.channels) == (expected, staying is None), details
         await history.forget(channel=key)
+
+
+async def test_forget_names_a_channel_that_it_left_in_doubt(history):
+    for name in ("Ann", "Annie"):
+        await history.add(42, "line", author=name)
+    for dry_run in (True, False):
+        erased = await history.forget(author_id=42, dry_run=dry_run)
+        assert (erased.messages, erased.warning[:15]) == (0, "Channel 42 may ")
+
+
+@pytest.mark.parametrize("deleted", [True, False])
+async def test_replies_in_private_go_though_the_persons_lines_went_before(
+    history, everything, deleted
+):
+    line = await history.add("private", "mine", dm=True, at=LONG_AGO, **ALICE)
+    await history.add("private", "CANARY", role="assistant")
+    await (
+        history.delete("private", line) if deleted else history.forget(before=datetime(2021, 1, 1))
+    )
+    assert (await history.forget(author_id=ALICE["author_id"])).channels == 1
+    assert [word for word in ("canary", "aliceid") if word in everything()] == []
+
+
+async def test_a_shared_channel_does_not_become_its_last_speakers_own(history, everything):
+    for person in (ALICE, BOB):
+        await history.add("general", "line", **person)
+    await history.add("general", "reply", role="assistant")
+    for person in (ALICE, BOB):
+        assert (await history.forget(author_id=person["author_id"])).channels == 0
+        assert person["author_id"] not in everything()
+    assert await texts(history) == ["reply"]
+
+
+async def test_retention_that_empties_a_channel_leaves_no_id(history, everything):
+    await history.add("private", "mine", dm=True, **ALICE)
+    await history.add_response("private", reply())
+    await history.forget(before=datetime.now(UTC))
+    assert "aliceid" not in everything()
+
+
+@pytest.mark.parametrize("later", [[], ["I am back"]])
+async def test_a_reply_under_way_does_not_bring_a_channel_back(history, sql, later):
+    await history.add("private", "CANARY", dm=True, **ALICE)
+    context = await history.context("private")
+    await history.forget(author_id=ALICE["author_id"])
+    for text in later:
+        await history.add("private", text)
+    late, _ = await asyncio.gather(
+        history.add_response("private", reply("CANARY, you say"), context=context),
+        history.add_response("z", reply()),
+    )
+    assert (late.text, late.seq) == ("CANARY, you say", 0)
+    assert await texts(history) == [*later, "Hello."]
+    assert sql("select count(*) from history_channels") == [(len(later) + 1,)]
+    assert sql("select count(*), count(channel_id) from history_turns") == [(2, 1)]
+
+
+async def test_a_reply_to_someone_just_forgotten_is_charged_to_nobody(history, sql):
+    await history.add("c", "earlier", **BOB)
+    await history.add("c", "question", **ALICE)
+    context = await history.context("c")
+    await history.forget(author_id=ALICE["author_id"])
+    await history.add_response("c", reply(), context=context)
+    assert sql("select author_id from history_usage") == [(None,)]
 
 
 async def test_an_imported_conversation_goes_with_the_person_who_is_its_key(history, sql):

@@ -1,7 +1,10 @@
 """The real SDKs complete a tool loop against a stub that applies the providers' rules."""
 
+from decimal import Decimal
+
 import anthropic
 import openai
+import pydantic
 import pytest
 
 from tests.support import model_server as stub
@@ -56,3 +59,35 @@ def test_openai_responses(sync, server):
         loop(sync, lambda context: create(model=stub.GPT, input=context.for_responses()))
     sent = server.requests[2]["input"]
     assert [sent[1:3], sent[5:7]] == turns
+
+
+class Bill(pydantic.BaseModel):
+    total: Decimal
+
+
+def test_what_the_sdks_parse_for_the_caller_is_not_sent_back(sync, server):
+    bill = '{"total": "1.50"}'
+    gpt = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
+    claude = anthropic.Anthropic(base_url=server.url, api_key="none", max_retries=0)
+    asked = [{"role": "user", "content": "How much?"}]
+    tools = [openai.pydantic_function_tool(Bill)]
+    server.script(
+        stub.chat_reply(bill, [stub.chat_call("a", "Bill", bill)]),
+        stub.responses_reply([stub.output_message(bill), stub.function_call("b", "Bill", bill)]),
+        stub.anthropic_reply([stub.text(bill), stub.tool_use("c")]),
+    )
+    with gpt, claude:
+        replies = [
+            gpt.chat.completions.parse(
+                model=stub.GPT, messages=asked, response_format=Bill, tools=tools
+            ),
+            gpt.responses.parse(model=stub.GPT, input=asked, text_format=Bill, tools=tools),
+            claude.messages.parse(model="stub", max_tokens=9, messages=asked, output_format=Bill),
+        ]
+    for reply in replies:
+        assert "parsed" in str(reply)
+        sync.add_messages("c", asked)
+        assert sync.add_response("c", reply).text == bill
+    context = sync.context("c")
+    assert "parsed" not in str([context.for_openai(), context.for_responses()])
+    assert "parsed" not in str(context.for_anthropic())

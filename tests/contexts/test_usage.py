@@ -1,13 +1,26 @@
 """Reading replies and their usage, and pricing them."""
 
+import json
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
+from http import HTTPMethod
+from uuid import UUID
 
+import pydantic
 import pytest
 
 from store import InvalidInputError, Usage, providers
 from store.providers.prices import Prices
 from tests.support import rules
-from tests.support.model_server import anthropic_reply, chat_reply, responses_reply, text, tool_use
+from tests.support.model_server import (
+    anthropic_reply,
+    chat_call,
+    chat_reply,
+    responses_reply,
+    text,
+    tool_use,
+)
 
 RATES = {"input": 10, "output": 20, "cache_read": 1, "cache_write": 12.5}
 CACHED = {"input_tokens": 7, "cache_read_input_tokens": 9000, "cache_creation_input_tokens": 1000}
@@ -45,6 +58,8 @@ def test_the_users_prices_come_first_and_cover_a_models_releases():
     [
         chat_reply("a", model="mine"),
         chat_reply("a", model="deepseek-r1:8b"),
+        chat_reply("a", model="deepseek-r1") | {"system_fingerprint": "fp_ollama"},
+        chat_reply("a") | {"timings": {"predicted_n": 5}},
         chat_reply("a") | {"usage": None},
         chat_reply("a", prompt_tokens_details={"cached_tokens": 999}),
     ],
@@ -138,3 +153,49 @@ def test_a_tools_records_are_stored_as_json_and_its_blocks_as_blocks():
 def test_malformed_input_is_refused(read, value):
     with pytest.raises(InvalidInputError):
         read(value)
+
+
+class Found(pydantic.BaseModel):
+    id: UUID
+    units: str = "metric"
+    note: str | None = None
+
+
+@dataclass
+class Priced:
+    amount: Decimal
+    method: HTTPMethod
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        (Found(id=UUID(int=1)), {"id": str(UUID(int=1)), "units": "metric", "note": None}),
+        ([Priced(Decimal("1.50"), HTTPMethod.GET)], [{"amount": "1.50", "method": "GET"}]),
+        ([{"type": "document", "source": "wiki"}], None),
+        ([{"type": "search_result", "content": "A snippet", "score": 1}], None),
+        ([{"type": "file", "file": "a.txt"}], None),
+        ([{"type": "text", "text": "A post", "likes": 3}], None),
+    ],
+)
+def test_a_tools_own_values_are_stored_whole(value, stored):
+    assert json.loads(providers.tool_result("a", value).text) == (stored or value)
+
+
+async def test_what_only_ollama_knows_goes_to_no_other_server(history):
+    call = {"function": {"index": 0, "name": "look", "arguments": {}}}
+    message = {"content": "", "thinking": "Hmm.", "images": None, "tool_calls": [call]}
+    await history.add_messages("c", (m for m in [{"role": "user", "content": "See"}]))
+    await history.add_response("c", {"model": "qwen3", "message": message})
+    sent = (await history.context("c")).for_openai()[1]
+    assert sent == {"role": "assistant", "content": "", "tool_calls": [chat_call("look")]}
+
+
+async def test_a_spoken_reply_goes_back_as_its_transcript(history):
+    reply = chat_reply(None)
+    audio = {"id": "audio_1", "data": "UklG" * 9999, "expires_at": 1, "transcript": "Hello there"}
+    reply["choices"][0]["message"]["audio"] = audio
+    stored = await history.add_response("c", reply)
+    assert (stored.text, stored.tokens) == ("Hello there", 2)
+    sent = (await history.context("c")).for_openai()
+    assert sent == [{"role": "assistant", "content": "Hello there"}]

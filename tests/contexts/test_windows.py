@@ -12,7 +12,13 @@ from store.db import windows
 from tests.benchmarks import cache_bill
 from tests.benchmarks import context as context_benchmark
 from tests.support import rules
-from tests.support.model_server import anthropic_reply, chat_call, chat_reply, tool_use
+from tests.support.model_server import (
+    anthropic_reply,
+    chat_call,
+    chat_reply,
+    responses_reply,
+    tool_use,
+)
 
 
 def chat(exchanges, words=40):
@@ -186,3 +192,61 @@ async def test_the_bill_is_far_lower_than_that_of_pruning_until_it_just_fits(sql
 async def test_the_latency_benchmark_runs(sqlite_url):
     samples = await context_benchmark.measure(sqlite_url, 2000, 2)
     assert [len(times) for times in samples.values()] == [2] * 4
+
+
+async def converse(history, count, turns, words=60, channel="c", **options):
+    """The sizes of some requests, to a provider that bills `count` of our tokens."""
+    billed = []
+    for number in range(turns):
+        await history.add(channel, f"{number}" + " word" * words)
+        context = await history.context(channel, **options)
+        billed.append(round(count(counted(context))))
+        reply = anthropic_reply("word " * words, input_tokens=billed[-1])
+        await history.add_response(channel, reply, context=context)
+    return billed
+
+
+TOOLS = [{"name": "look", "input_schema": {}}]
+
+
+async def test_a_providers_preamble_is_allowed_for_in_small_budgets_alone(history):
+    small = await converse(history, lambda ours: ours + 300, 12, tools=TOOLS, max_tokens=700)
+    large = await converse(history, lambda ours: ours + 300, 20, 300, "d", max_tokens=8000)
+    assert max(small) <= 700
+    assert 7200 < max(large) <= 8000
+    assert max(await converse(history, lambda ours: ours + 300, 6, max_tokens=700)) <= 700
+
+
+async def test_one_short_call_with_tools_keeps_a_long_one_within_budget(history):
+    await converse(history, lambda ours: ours * 1.5, 1, 200, tools=TOOLS)
+    await history.add_messages("c", chat(150))
+    assert 4000 < (await converse(history, lambda ours: ours * 1.5, 1, tools=TOOLS))[0] <= 8000
+
+
+async def test_a_guess_from_a_short_call_leaves_room_for_a_long_system_prompt(history):
+    await converse(history, lambda ours: ours + 300, 1, 120)
+    await history.add("c", "Hello")
+    assert (await history.context("c", system="word " * 6000)).messages[-1].text == "Hello"
+
+
+async def test_a_prompt_that_the_caller_added_is_not_taken_for_a_hungrier_tokenizer(history):
+    await history.add_messages("c", chat(5))
+    context = await history.context("c")
+    await history.add_response("c", anthropic_reply("Hi", input_tokens=1200), context=context)
+    assert (await history.context("c")).tokens < 500
+
+
+async def test_a_generated_image_counts_at_its_estimate(history):
+    data = "Ab1" * 99_999
+    drawn = responses_reply([{"type": "image_generation_call", "id": "ig_1", "result": data}])
+    routed = chat_reply("Here")
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+    routed["choices"][0]["message"]["images"] = [image]
+    for reply in (drawn, routed):
+        assert 0 <= (await history.add_response("c", reply)).tokens - sizes.IMAGE_TOKENS < 10
+
+
+async def test_a_cut_does_not_blank_a_message(history):
+    await history.add("c", " " * 600 + "help")
+    context = await history.context("c", max_chars=500)
+    assert context.for_openai() == [{"role": "user", "content": "help"}]

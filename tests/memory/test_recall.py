@@ -93,6 +93,14 @@ async def test_recalled_text_joins_a_context_late_and_within_budget(history):
     assert "Miso" not in "".join(earlier)
 
 
+async def test_a_neighbour_without_words_is_not_recalled(history):
+    await history.add("c", "My cat is Miso")
+    await history.add(
+        "c", [{"type": "tool_use", "id": "a", "name": "f", "input": {}}], role="assistant"
+    )
+    assert [message.text for message in await history.recall("c", CAT)] == ["My cat is Miso"]
+
+
 async def test_most_of_the_evidence_in_long_conversations_is_found(url, shared_data):
     shares = await recall_benchmark.measure(url, shared_data / "recall" / "locomo.jsonl")
     assert recall_benchmark.overall(shares) >= 0.68

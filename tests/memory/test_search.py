@@ -30,6 +30,7 @@ FINDS = [
     ("running", "she runs daily"),
     ("snake", "a snake_case name"),
     ("🎉", "we won🎉🎉"),
+    *((emoji, f"now{emoji}") for emoji in ("⏰", "▶️", "🆗", "⭕", "↩️")),
     ("AND", "this and that"),
     ("x\x00y \ud83d", "x\x00y \ud83d"),
     ("f" * 5000, "f" * 5000),
@@ -74,6 +75,18 @@ async def test_the_closest_match_comes_first(history):
         await history.add("c", text)
     assert await texts(history, "50%") == best_first
     assert await texts(history, "50%", channel="c", limit=2) == best_first[:2]
+
+
+async def test_punctuation_counts_among_many_matches(history):
+    await history.add("c", "I have written C++ for many years, and I still look things up")
+    await history.add_messages("c", [{"role": "user", "content": "plan c"}] * 60)
+    assert "C++" in (await texts(history, "C++", limit=1))[0]
+
+
+async def test_the_escapes_of_a_json_result_hide_no_word(history):
+    await history.add_tool_result("c", "a", json.dumps({"out": "first\nsecond café"}))
+    for word in ("second", "café"):
+        assert len(await history.search(word)) == 1, word
 
 
 async def test_edits_and_deletions_show_at_once_and_a_reset_hides_nothing(history):

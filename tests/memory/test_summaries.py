@@ -51,6 +51,14 @@ def meddling(meddle):
     return summarizer
 
 
+async def test_a_window_that_makes_room_for_recall_still_meets_the_summary(history):
+    for n in range(1, 120, 3):
+        await talk(history, range(n, n + 3))
+        summary = await history.summarize("c", lambda _, m: f"{m[-1].seq} " * 300, max_tokens=1000)
+        context = await history.context("c", max_tokens=1000, recall="and so on")
+        assert context.dropped <= (int(summary.split()[0]) if summary else 0)
+
+
 async def test_each_message_that_left_the_window_is_folded_once_in_bounded_steps(history):
     steps = []
 

@@ -230,3 +230,10 @@ async def test_bad_input_names_its_cause(arguments, cause):
         with pytest.raises(InvalidInputError, match=f"(?i){cause}"):
             await history.add(**{"channel": "c", "content": "hi"} | arguments)
         assert await history.channels() == []
+
+
+@pytest.mark.parametrize("edge", [datetime.min, datetime.max])
+async def test_a_time_at_the_end_of_the_calendar_reads_back(history, edge):
+    stored = await history.add("c", "hi", at=edge.replace(tzinfo=UTC))
+    assert await history.recent("c") == [stored]
+    assert stored.at.date() == edge.date()
