@@ -1,6 +1,8 @@
 import contextlib
+import gc
 import itertools
 import os
+import shutil
 import sqlite3
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +25,10 @@ settings.load_profile("seeded")
 
 NO_POSTGRES = f"PostgreSQL is not installed and {pg.URL_VARIABLE} is not set"
 BACKENDS = ["sqlite", "postgresql"] if pg.available() else ["sqlite"]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every SDK that the tests import
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -78,9 +84,34 @@ def new_url(backend, request, tmp_path):
             yield lambda: databases.enter_context(cluster.database())
 
 
+def migrated(url):
+    with SyncHistoryStore(url) as store:
+        store.channels()
+    return url
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    return migrated(str(tmp_path_factory.mktemp("template") / "history.db"))
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres):
+    with postgres.database() as url:
+        yield migrated(url)
+
+
 @pytest.fixture
-def url(new_url):
-    return new_url()
+def url(new_url, backend, request):
+    """An empty database. With `history` or `sync` it has its schema already, which saves time."""
+    if not {"history", "sync"} & {*request.fixturenames}:
+        yield new_url()
+    elif backend == "sqlite":
+        yield shutil.copy(request.getfixturevalue("sqlite_template"), new_url())
+    else:
+        template = request.getfixturevalue("postgres_template")
+        with request.getfixturevalue("postgres").database(like=template) as url:
+            yield url
 
 
 @pytest.fixture

@@ -57,6 +57,7 @@ def gather(sync, **period):
     return portal.block(sync._store._database.read(figures.gather, Scope("default", **period)))
 
 
+@pytest.mark.slow
 def test_a_browser_draws_every_chart_and_shows_names_as_text(sqlite_url, browse, page):
     with SyncHistoryStore(sqlite_url) as history:
         history.add(HOSTILE, HOSTILE + "W" * 500, author=HOSTILE + "\u202e", dm=True)
@@ -72,6 +73,7 @@ def test_a_browser_draws_every_chart_and_shows_names_as_text(sqlite_url, browse,
     assert not re.search(r"https?:|url\(|@import|href=", page.read_text(encoding="utf-8"))
 
 
+@pytest.mark.slow
 def test_a_browser_shows_an_empty_store(command, sqlite_url, browse):
     command("migrate", "--db", sqlite_url)
     seen = browse()

@@ -193,6 +193,7 @@ def test_the_documented_role_reads_and_cannot_write(postgres_url, command, tmp_p
         grant("DROP OWNED BY analyst; DROP ROLE analyst;")
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs(sqlite_url, tmp_path):
     benchmark.fill(sqlite_url, 500)
     timed = [name for name, *_ in benchmark.measure(sqlite_url, tmp_path / "report.html")]

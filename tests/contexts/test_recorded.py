@@ -7,6 +7,8 @@ import pytest
 from store import HistoryStore
 from tests.support import rules
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 async def history():

@@ -182,6 +182,7 @@ async def test_calls_that_say_nothing_of_the_tokenizer_teach_nothing(history, qu
     assert (await history.context("d")).tokens == before.tokens
 
 
+@pytest.mark.slow
 async def test_the_bill_is_far_lower_than_that_of_pruning_until_it_just_fits(sqlite_url):
     saving, share, largest = await cache_bill.compare(sqlite_url, 150, 12_000, 1.5)
     assert saving > 2.5
@@ -189,6 +190,7 @@ async def test_the_bill_is_far_lower_than_that_of_pruning_until_it_just_fits(sql
     assert largest <= 12_000
 
 
+@pytest.mark.slow
 async def test_the_latency_benchmark_runs(sqlite_url):
     samples = await context_benchmark.measure(sqlite_url, 2000, 2)
     assert [len(times) for times in samples.values()] == [2] * 4

@@ -73,6 +73,7 @@ async def talk(history, *turns):
 
 
 @pytest.mark.parametrize("restarting", [False, True])
+@pytest.mark.slow
 async def test_the_recorded_traces_replay_exactly(reopen, restarting):
     traces = [json.loads(line) for line in TRACES.read_text().splitlines()]
     connected = reopen()

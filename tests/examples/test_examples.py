@@ -13,6 +13,8 @@ from store import LegacyHistory
 from tests.support import gateway, programs
 from tests.support.model_server import CLAUDE, GPT, ModelServer, anthropic_reply, thinking, tool_use
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
 

@@ -15,6 +15,8 @@ from store.cli import app
 from tests.support.model_server import ModelServer
 from tests.support.programs import ROOT
 
+pytestmark = pytest.mark.slow
+
 PAGES = {
     path: path.read_text(encoding="utf-8")
     for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))

@@ -14,6 +14,8 @@ from tests.faults.writers import PRICES
 from tests.support import postgres as pg
 from tests.support.exchanges import reply
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "hunter2@/?#:"
 
 

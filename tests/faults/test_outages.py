@@ -12,6 +12,8 @@ from tests.faults.writers import PRICES
 from tests.support import postgres as pg
 from tests.support.exchanges import reply, texts
 
+pytestmark = pytest.mark.slow
+
 
 class Load:
     """Tasks that keep writing and reading, and note what they were told."""

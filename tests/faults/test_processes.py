@@ -89,12 +89,12 @@ async def test_four_processes_of_sixteen_tasks_write_past_a_long_reader(history,
 
 
 @pytest.mark.parametrize("statement", ["CREATE TABLE history_messages", "CREATE VIEW"])
-def test_a_process_killed_in_a_migration_leaves_the_store_usable(url, sync, cli, statement):
+def test_a_process_killed_in_a_migration_leaves_the_store_usable(url, cli, statement):
     with writers.running(writers.die_in_migration, url, statement) as (process, reports):
         assert writers.remaining(reports) == []
         process.join()
         assert process.exitcode == -signal.SIGKILL
-    assert sync.add("c", "hello").seq == 1
+    assert cli("add", "c", "hello").exit_code == 0
     assert cli("check").exit_code == 0
 
 

@@ -2,6 +2,8 @@ import asyncio
 import json
 from datetime import UTC, datetime
 
+import pytest
+
 from store.context import ranking
 from tests.benchmarks import recall as recall_benchmark
 from tests.benchmarks import search as search_benchmark
@@ -101,11 +103,13 @@ async def test_a_neighbour_without_words_is_not_recalled(history):
     assert [message.text for message in await history.recall("c", CAT)] == ["My cat is Miso"]
 
 
+@pytest.mark.slow
 async def test_most_of_the_evidence_in_long_conversations_is_found(url, shared_data):
     shares = await recall_benchmark.measure(url, shared_data / "recall" / "locomo.jsonl")
     assert recall_benchmark.overall(shares) >= 0.68
 
 
+@pytest.mark.slow
 def test_the_recall_benchmark_runs(tmp_path, capsys):
     message = {"id": "1", "at": "2024-03-09T12:00:00+00:00", "author": "Ann", "text": "My cat"}
     asked = {"question": CAT, "evidence": ["1", "2"]}
@@ -115,6 +119,7 @@ def test_the_recall_benchmark_runs(tmp_path, capsys):
     assert "sqlite: 0.500" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_speed_benchmark_runs(capsys):
     search_benchmark.main(["--channel=50", "--store=2050", "--queries=2", "--backend=sqlite"])
     assert "in a store of 2,050, recall: median" in capsys.readouterr().out

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.programs import ROOT
 
+pytestmark = pytest.mark.slow
+
 STORE = """
 import asyncio, json, sys
 from datetime import datetime

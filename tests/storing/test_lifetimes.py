@@ -109,6 +109,7 @@ def test_the_blocking_store_has_the_same_verbs():
 
 
 @pytest.mark.parametrize("ending, exit_code", [("pass", 0), ("raise SystemExit(3)", 3)])
+@pytest.mark.slow
 def test_a_script_exits_without_closing(url, sync, ending, exit_code):
     done = programs.run(
         f"""
@@ -126,6 +127,7 @@ def test_a_script_exits_without_closing(url, sync, ending, exit_code):
     assert [message.text for message in sync.recent("c")] == ["async", "blocking"]
 
 
+@pytest.mark.slow
 def test_a_forked_child_makes_its_own_connections(url, sync):
     done = programs.run(
         """

@@ -1,6 +1,9 @@
+import pytest
+
 from tests.benchmarks import scale
 
 
+@pytest.mark.slow
 def test_the_scale_benchmark_runs(backend, capsys):
     sizes = ["--messages=200", "--calls=1", "--channels=10", "--bytes=1000", "--processes=1"]
     scale.main([f"--backends={backend}", *sizes])

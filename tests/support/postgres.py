@@ -59,9 +59,11 @@ class Cluster:
         self.url = url
 
     @contextlib.contextmanager
-    def database(self):
+    def database(self, like=None):
+        """A new database: empty, or a copy of the one whose URL is `like`."""
         name = f"history_test_{uuid.uuid4().hex}"
-        query(self.url, f"CREATE DATABASE {name}")
+        template = urlsplit(like).path[1:] if like else "DEFAULT"
+        query(self.url, f"CREATE DATABASE {name} TEMPLATE {template}")
         try:
             yield urlsplit(self.url)._replace(path=f"/{name}").geturl()
         finally:

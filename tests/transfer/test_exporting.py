@@ -209,6 +209,7 @@ def test_backup_of_postgresql_points_to_pg_dump(command, postgres_url, tmp_path)
     assert "pg_dump" in command("--db", postgres_url, "backup", tmp_path / "b").stderr
 
 
+@pytest.mark.slow
 def test_the_benchmark_moves_every_message(sqlite_url, tmp_path):
     benchmark.write_log(tmp_path / "log.jsonl", 300, channels=7)
     moved = [
