@@ -133,6 +133,8 @@ def _content(value: object, depth: int = 0) -> str | list[Any]:
     value = unwrap(value)
     if isinstance(value, str):
         return value
+    if isinstance(value, bytes):
+        raise InvalidInputError("The message is bytes. Decode it to text first.")
     if value is None or isinstance(value, int | float):
         return "" if value is None else str(value)
     if isinstance(value, dict) and "type" not in value and depth < 3:

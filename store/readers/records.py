@@ -68,18 +68,12 @@ class Records:
             return False
         said = [record[layout.fields[m]] for m in ("text", "prompt", "reply") if m in layout.fields]
         if {"role", "author"} & layout.fields.keys() or layout.kind_fields:
-            return not any(map(self._holds_messages, said))
+            return not any(map(holds_messages, said))
         return all(isinstance(item, SCALARS) or self._is_content(item) for item in said)
 
     def _is_content(self, value: object) -> bool:
         value = unwrap(value)
         return self.is_record(value) if isinstance(value, dict) else False
-
-    @staticmethod
-    def _holds_messages(value: object) -> bool:
-        value = unwrap(value)
-        first = unwrap(value[0]) if isinstance(value, list) and value else None
-        return isinstance(first, dict) and "role" in first
 
     def read(self, record: dict[Any, Any], place: str) -> list[Line]:
         record = _opened(record)
@@ -101,6 +95,12 @@ class Records:
         if layout.uses_tools and any(record.get(name) for name in names.TOOL_FIELDS):
             line.wire = record
         return [line]
+
+
+def holds_messages(value: object) -> bool:
+    value = unwrap(value)
+    first = unwrap(value[0]) if isinstance(value, list) and value else None
+    return isinstance(first, dict) and "role" in first
 
 
 def unknown_fields(keys: Iterable[Any]) -> InvalidInputError:
@@ -151,8 +151,9 @@ class _Fields:
     def take_halves(self) -> bool:
         """Find a prompt and a reply. Says whether a plain text field had to serve as one."""
         texts = [name for name in FIELDS["text"] if name in self.free]
-        # Beside a text, `model` is the model's name.
-        has_reply = self.take("reply", (n for n in FIELDS["reply"] if n != "model" or not texts))
+        names_model = texts or "prompt" in self.free  # beside these, `model` is no reply
+        replies = (name for name in FIELDS["reply"] if not (name == "model" and names_model))
+        has_reply = self.take("reply", replies)
         if texts and not has_reply:
             return False
         if self.take("prompt", FIELDS["prompt"]):

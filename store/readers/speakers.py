@@ -80,7 +80,7 @@ class Speakers:
             return "All speakers were read as people. If one is your bot, give --assistant NAME."
         if self._unmarked and (self._models or not self._heard_assistant):
             raise _which(f"The speakers include: {_list(self._unmarked | self._models)}.")
-        return None
+        return f"Read as people: {_list(self._unmarked)}." if self._unmarked else None
 
 
 def _remember(names: set[str], name: str | None) -> None:

@@ -11,7 +11,7 @@ from store.readers import tuples
 from store.readers.lines import SCALARS, Line, as_id, at_place, unwrap
 from store.readers.names import FIELDS, WRAPPER, fold, role_word
 from store.readers.options import Options
-from store.readers.records import Records, unknown_fields
+from store.readers.records import Records, holds_messages, unknown_fields
 from store.readings import Reading
 
 _MAX_NAMED = 10
@@ -29,6 +29,7 @@ class Conversation:
     items: list[Any]
     channel: str | None = None  # None: the records say, or else the file's name does
     guild_id: str | None = None
+    has_roles: bool = False
 
 
 class Tree:
@@ -39,7 +40,7 @@ class Tree:
         self._reading = reading
         self._stem = stem
         self.records = Records(options, reading)
-        self._members: dict[int, list[str]] = {}
+        self._members: dict[tuple[bool, int], list[str]] = {}  # by `has_roles` and length
         self.doubt: InvalidInputError | None = None
 
     def conversations(
@@ -53,31 +54,35 @@ class Tree:
 
     def learn_tuples(self, conversations: list[Conversation]) -> None:
         rows = defaultdict(list)
-        places: dict[int, str] = {}
+        places: dict[tuple[bool, int], str] = {}
         for conversation in conversations:
-            for item in conversation.items:
-                if isinstance(item, list) and item and len(item) not in self._members:
-                    rows[len(item)].append(item)
-                    places.setdefault(len(item), conversation.place)
-        for length, alike in rows.items():
+            found = [item for item in conversation.items if isinstance(item, list) and item]
+            conversation.has_roles = tuples.has_roles(found)
+            for item in found:
+                if (kind := (conversation.has_roles, len(item))) not in self._members:
+                    rows[kind].append(item)
+                    places.setdefault(kind, conversation.place)
+        for kind, alike in rows.items():
             try:
-                self._members[length] = tuples.name_members(alike, self._options)
+                self._members[kind] = tuples.name_members(alike, self._options)
             except InvalidInputError as error:
-                raise at_place(places[length], error) from None
+                raise at_place(places[kind], error) from None
 
     def lines(self, conversation: Conversation) -> Iterator[Line]:
         for index, item in enumerate(conversation.items):
-            for line in self.read_item(item, f"{conversation.place}[{index}]"):
+            for line in self.read_item(
+                item, f"{conversation.place}[{index}]", conversation.has_roles
+            ):
                 line.channel = conversation.channel or line.channel
                 line.guild_id = line.guild_id or conversation.guild_id
                 yield line
 
-    def read_item(self, item: object, place: str) -> list[Line]:
+    def read_item(self, item: object, place: str, has_roles: bool = False) -> list[Line]:
         try:
             if not item:
                 return [Line(place, None, role="user")]
-            if isinstance(item, list) and len(item) in self._members:
-                item = dict(zip(self._members[len(item)], item, strict=True))
+            if isinstance(item, list) and (members := self._members.get((has_roles, len(item)))):
+                item = dict(zip(members, item, strict=True))
             if not isinstance(item, dict):
                 raise InvalidInputError(
                     f"Among the messages is a {type(item).__name__} that names no speaker. "
@@ -133,25 +138,27 @@ class Tree:
         self, value: dict[Any, Any], place: str, path: tuple[str, ...], depth: int
     ) -> Iterator[Conversation]:
         children = {key: unwrap(child) for key, child in value.items()}
-        values = list(children.values())
         if columns := self._columns(children, place):
             yield Conversation(place, path, columns)
-        elif self.records.is_record(value) and not any(map(self._is_conversation, values)):
+        elif self._is_lone_record(value):
             yield Conversation(place, path, [value])
         elif self._are_numbered(children, path):
-            yield Conversation(place, path, values)
+            yield Conversation(place, path, list(children.values()))
         else:
             for key, child in value.items():
                 step = "/".join(map(str, key)) if isinstance(key, tuple) else str(key)
                 yield from self._search(child, f"{place}[{step!r}]", (*path, step), depth + 1)
 
-    def _is_conversation(self, value: object) -> bool:
-        first = unwrap(value[0]) if isinstance(value, list) and value else None
-        return isinstance(first, dict) and "role" in first
+    def _is_lone_record(self, value: Any) -> bool:
+        """Settings beside a conversation, such as a prompt and a name, can look like a record."""
+        return self.records.is_record(value) and not any(
+            holds_messages(child) or (_is_history(str(key)) and isinstance(unwrap(child), list))
+            for key, child in value.items()
+        )
 
     def _are_numbered(self, children: dict[Any, Any], path: tuple[str, ...]) -> bool:
         """Messages kept by number, id or time, as opposed to one last pair for each person."""
-        if not all(self.records.is_record(child) for child in children.values()):
+        if not all(map(self._is_lone_record, children.values())):
             return False
         first = next(iter(children.values()))
         layout = self.records.layout(first)

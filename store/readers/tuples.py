@@ -14,6 +14,13 @@ from store.readers.times import looks_like_time
 _SAID = re.compile(r"\s*([^:\n]{1,40}):\s(.*)", re.DOTALL)
 _SENTENCE = re.compile(r"[?!,\n]|\.$|^[/\[]")
 _WORD = re.compile(r"[^\W\d_]{2,}")
+_MOSTLY = 0.7
+
+
+def has_roles(rows: Sequence[list[Any]]) -> bool:
+    """Whether one conversation is plainly (role, text), whatever the others are."""
+    words = {role_word(row[0]) for row in rows}
+    return len(words) > 1 and None not in words
 
 
 def name_members(rows: Sequence[list[Any]], options: Options) -> list[str]:
@@ -27,6 +34,11 @@ def name_members(rows: Sequence[list[Any]], options: Options) -> list[str]:
         str(number) if str(number) in given else _kind(column)
         for number, column in enumerate(columns, 1)
     ]
+    if named == ["text", "is_bot"] and columns[1][0]:
+        raise InvalidInputError(
+            "The flag is true on the first message, so it may mark the user or the bot. Give "
+            "--field is_user=2 or --field is_bot=2."
+        )
     texts = [index for index, name in enumerate(named) if name == "text"]
     known = {given.get(name, name) for name in named if name != "text"}
     if not known & {"text", "prompt", "reply"}:
@@ -103,6 +115,12 @@ def _name_two(
         return ["author", "text"]
     if not _are_speakers(first, second, options):
         return ["prompt", "reply"]
+    others = [value for value in first if not role_word(value)]
+    if options.assistant is None and _share_of_names(others) < _MOSTLY:
+        raise InvalidInputError(
+            "Some of these start with a role, and others with what looks like a prompt. Give "
+            "--shape pairs if they are (prompt, reply), or --shape messages if (speaker, text)."
+        )
     if options.assistant is None and not any(map(role_word, first)):
         raise InvalidInputError(
             "These look like (name, text), but nothing says which speaker is your bot. Give "
@@ -117,7 +135,7 @@ def _are_speakers(column: list[Any], said: list[Any], options: Options) -> bool:
         return False
     if _names_the_bot(column, options):
         return True
-    if _share_of_names(column) < 0.7:
+    if _share_of_names(column) < _MOSTLY:
         return False
     sayings = defaultdict(list)
     for name, text in zip(column, said, strict=True):

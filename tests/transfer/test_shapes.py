@@ -113,6 +113,7 @@ def test_short_prompts_are_not_taken_for_names(pairs):
         ([("user", "hi"), ("Pip", "Hello!")], "--assistant", {"assistant": "Pip"}),
         (["Ada: hi", "Pip: Hello!"], "--assistant", {"assistant": "Pip"}),
         (["Ada: hi", "Claude: Hello!"], "--assistant", {"assistant": "Claude"}),
+        ([("hi", True), ("Hello!", False)], "--field is_user=2", {"fields": {"is_user": "2"}}),
         (["hi", "Hello!"], "--shape alternating", {"shape": "alternating"}),
         ([{"user": "hi", "pip": "Hello!"}], "--field", {"fields": {"reply": "pip"}}),
         ([{"f": "hi", "r": "Hello!"}], "--field", {"fields": {"prompt": "f", "reply": "r"}}),
@@ -335,3 +336,35 @@ def test_real_logs_are_read_whole(shared_data):
 
     assert len({entry.channel for entry in found}) == 50
     assert sum(len(e.body.calls) for e in found) == sum(len(e.body.results) for e in found) > 0
+
+
+@pytest.mark.parametrize("pairs", [1, 20])
+def test_pairs_and_role_tuples_in_one_dict_are_each_read_as_what_they_are(pairs):
+    assert said({1: [("hi", "Hello!")] * pairs, 2: HI}) == HI * (pairs + 1)
+
+
+def test_a_prompt_that_is_a_roles_name_does_not_turn_the_others_into_speakers():
+    data = {1: [("hi", "Hello!"), ("bot", "Yes?"), ("how are you", "Fine")]}
+    with pytest.raises(InvalidInputError, match="--shape pairs"):
+        said(data)
+    assert said(data, shape="pairs")[2] == ("user", "bot")
+
+
+@pytest.mark.parametrize("key", [1, 42])
+@pytest.mark.parametrize("history", [RECORDS, [("hi", "Hello!")]])
+@pytest.mark.parametrize(
+    "settings", [{"prompt": "Be kind.", "model": "m"}, {"name": "Ada", "message": "the last"}]
+)
+def test_settings_beside_a_history_are_no_message(key, history, settings):
+    assert said({key: settings | {"history": history}}) == HI
+
+
+def test_bytes_are_refused_and_not_lost():
+    with pytest.raises(InvalidInputError, match="bytes"):
+        said([{"role": "user", "content": b"hi"}])
+
+
+def test_an_unknown_role_that_is_read_as_a_person_is_reported():
+    reading = read_data([*RECORDS, {"role": "observation", "content": "42"}], Options())
+    list(reading.entries)
+    assert "Read as people: 'observation'." in reading.notes
