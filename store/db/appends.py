@@ -116,10 +116,14 @@ def append(conn: Connection, bot: str, drafts: Sequence[Draft]) -> list[int | No
         tip = tips[draft.channel]
         tip["seq"] += 1
         tip["total"] += draft.tokens
-        tip["dm"] = tip["dm"] if draft.dm is None else draft.dm
-        tip["guild"] = draft.guild_id or tip["guild"]
+        if draft.dm is not None:
+            tip["dm"] = draft.dm
+        if draft.guild_id:
+            tip["guild"] = draft.guild_id
         place = {"channel_id": tip["channel_id"], "seq": tip["seq"]}
-        rows.append(message_values(draft, now) | place | {"running_tokens": tip["total"]})
+        row = message_values(draft, now)
+        row.update(place, running_tokens=tip["total"])
+        rows.append(row)
         if draft.message_id is not None:
             seen[draft.channel].add(draft.message_id)
             ids.append(place | {"message_id": draft.message_id})

@@ -103,13 +103,17 @@ class Figures:
 
 
 def gather(conn: Connection, scope: Scope) -> Figures:
-    talk_days, call_days = _end_days(conn, scope, log), _end_days(conn, scope, usage)
+    # SQLite would go channel by channel, and so jump about a table that lies in order of arrival.
+    # To read straight through it is several times faster.
+    all_talk = scope.covers(log, by_bot_index=conn.dialect.name != "sqlite")
+    talk_days = _end_days(conn, log, all_talk)
+    call_days = _end_days(conn, usage, scope.covers(usage))
     period, call_period = _period(scope, talk_days + call_days), _period(scope, call_days)
     # Years of imported chat would squeeze a young bot's calls into one bar.
     if call_period.step == period.step:
         call_period = period
     start = _start_of(conn, period.step, log.c.day)
-    counted = select(start, *_ACTIVITY).where(scope.covers(log)).group_by(start)
+    counted = select(start, *_ACTIVITY).where(all_talk).group_by(start)
     activity: dict[Any, Activity] = {row[0]: Activity(*row[1:]) for row in conn.execute(counted)}
     undated = activity.pop(None, None)
     series, models = _spending(conn, scope, call_period.step)
@@ -119,7 +123,7 @@ def gather(conn: Connection, scope: Scope) -> Figures:
         bot=scope.bot,
         period=period,
         call_period=call_period,
-        overall=Activity(*conn.execute(select(*_ACTIVITY).where(scope.covers(log))).one()),
+        overall=Activity(*conn.execute(select(*_ACTIVITY).where(all_talk)).one()),
         undated_messages=undated.messages if undated else 0,
         activity=activity,
         spending=series,
@@ -140,8 +144,8 @@ _PEOPLE = func.count(log.c.person.distinct())
 _ACTIVITY = func.count(), _count_of(log.c.role, "user"), _count_of(log.c.role, "assistant"), _PEOPLE
 
 
-def _end_days(conn: Connection, scope: Scope, view: TableClause) -> list[date]:
-    ends = select(func.min(view.c.day), func.max(view.c.day)).where(scope.covers(view))
+def _end_days(conn: Connection, view: TableClause, where: ColumnElement[bool]) -> list[date]:
+    ends = select(func.min(view.c.day), func.max(view.c.day)).where(where)
     return [day for day in conn.execute(ends).one() if day]
 
 

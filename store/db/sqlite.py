@@ -23,6 +23,8 @@ from store.errors import InvalidInputError, SchemaError, StorageError, Unavailab
 
 T = TypeVar("T")
 
+# In kB. The default is too small for a query that goes channel by channel through a large log.
+READ_CACHE = "cache_size=-8000"
 _READERS = 4
 # The writer waits for the lock in slices. SQLite's own wait backs off until a busy neighbour
 # starves it, and would hold up every job that is queued on the connection's thread.
@@ -65,7 +67,7 @@ class Sqlite:
         )
         # A database in memory is seen by its one connection alone.
         self.reader = (
-            self._engine(_READERS + 1, _take_snapshot, "query_only=ON")
+            self._engine(_READERS + 1, _take_snapshot, "query_only=ON", READ_CACHE)
             if self.path
             else self.writer
         )

@@ -44,8 +44,8 @@ class Scope:
                 f"so it must be later than since ({self.since})."
             )
 
-    def covers(self, view: TableClause) -> ColumnElement[bool]:
-        conditions = [view.c.bot == self.bot]
+    def covers(self, view: TableClause, *, by_bot_index: bool = True) -> ColumnElement[bool]:
+        conditions = [(view.c.bot if by_bot_index else view.c.bot.concat("")) == self.bot]
         if self.since:
             conditions.append(view.c.day >= self.since)
         if self.until:

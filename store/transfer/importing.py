@@ -67,7 +67,7 @@ def import_file(
 def _is_export(path: Path, encoding: str | None) -> bool:
     try:
         with readers.open_text(path, encoding) as text:
-            first = text.read(1000).lstrip().partition("\n")[0]
+            first = next(iter(text.read(1000).lstrip().splitlines()), "")
     except UnicodeError:
         return False  # a pickle, or else the readers will say so
     if first.startswith(",".join(dumps.LOG_COLUMNS)):

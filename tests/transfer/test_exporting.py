@@ -111,6 +111,14 @@ def test_an_export_joins_a_live_channel_only_with_append(sync, saved, url):
         assert target.stats().input_tokens == sync.stats().input_tokens
 
 
+@pytest.mark.parametrize("line_end", [b"\r\n", b"\r"])
+def test_an_export_with_other_line_ends_is_still_one(saved, url, line_end):
+    with SyncHistoryStore(url, bot="other") as target:
+        expected = import_file(target, saved, dry_run=True)
+        saved.write_bytes(saved.read_bytes().replace(b"\n", line_end))
+        assert import_file(target, saved, dry_run=True) == expected
+
+
 def test_a_damaged_export_is_refused_whole(saved, url):
     text = saved.read_text(encoding="utf-8")
     lines = text.splitlines(keepends=True)

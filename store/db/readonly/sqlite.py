@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from store.db.readonly.answers import ONLY_READS, Answer, refused, too_slow
+from store.db.sqlite import READ_CACHE
 
 _READING_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}
 _DESCRIBING_PRAGMAS = re.compile(
@@ -27,6 +28,7 @@ def query(path: Path, sql: str, timeout: float) -> Iterator[Answer]:
     try:
         with contextlib.closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as connection:
             connection.execute("PRAGMA query_only=ON")
+            connection.execute(f"PRAGMA {READ_CACHE}")
             connection.set_authorizer(_authorize)
             connection.set_progress_handler(
                 lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS
