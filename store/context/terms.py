@@ -4,8 +4,10 @@ import json
 import re
 import threading
 import unicodedata
+from collections.abc import Iterator
 from datetime import date
 from functools import lru_cache
+from itertools import chain, islice
 
 import Stemmer  # type: ignore[import-not-found]
 
@@ -32,7 +34,7 @@ _EMOJI = (
     "\U0001f000-\U0001f3fa\U0001f400-\U0001faff"
 )
 _PIECES = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_INDIC}])+|[{_EMOJI}])")
-_ASCII_WORDS = re.compile("[a-z0-9]+")
+_ASCII_WORDS = re.compile("[^a-z0-9]{0,20000}([a-z0-9]*)")  # a long gap in steps: see _PARTS
 # Accents, Hebrew and Arabic vowel points, and invisible marks that can stand inside a word.
 _MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c2\u0640\u064b-\u065f\xad\u200d]")
 # Long text is taken in steps, since one long call into C would hold up the caller's event loop.
@@ -63,18 +65,21 @@ def split(text: str, *, characters: bool = False) -> list[str]:
 
     A script without spaces gives each pair of characters, and each single one if `characters`.
     """
+    return list(_terms(text, characters=characters))
+
+
+def _terms(text: str, *, characters: bool) -> Iterator[str]:
     folded = fold(text)
     if folded.isascii():
-        return [stem(word[0]) for word in _ASCII_WORDS.finditer(folded)]
-    found = []
+        yield from (stem(match[1]) for match in _ASCII_WORDS.finditer(folded) if match[1])
+        return
     for run, word in map(re.Match.groups, _PIECES.finditer(folded)):
         if word:
-            found.append(stem(word))
+            yield stem(word)
         else:
-            found += [run[place : place + 2] for place in range(len(run) - 1)]
+            yield from (run[place : place + 2] for place in range(len(run) - 1))
             if characters or len(run) == 1:
-                found += run
-    return found
+                yield from (character for character in run)  # in steps: see _PARTS
 
 
 def has_signs(text: str) -> bool:
@@ -96,9 +101,10 @@ def entry(text: str, role: str, author: str | None, day: date | None) -> str:
     """What the index holds for a message: terms with spaces between."""
     if role == "tool" and text.startswith(("{", "[", '"')):  # its escapes would join its words
         text = _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
-    found = split(text, characters=True)
+    rest = _terms(text, characters=True)
+    found = list(islice(rest, MAX_TERMS + 1))
     if len(found) > MAX_TERMS:
-        found = list(dict.fromkeys(found))[:MAX_TERMS]
+        found = list(dict.fromkeys(chain(found, rest)))[:MAX_TERMS]
     found += [SPEAKER + term for term in split(author or "")]
     if day:
         found += [year(day.year), month(day.month)]
