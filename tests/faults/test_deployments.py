@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 PASSWORD = "hunter2@/?#:"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def hosted(server):
     """The place of a database whose user needs TLS and a password, and the certificate."""
     key, certificate = server.data / "server.key", server.data / "server.crt"

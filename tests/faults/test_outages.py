@@ -39,9 +39,13 @@ class Load:
             while len(self._acknowledged) < goal and not any(t.done() for t in self._tasks):
                 await asyncio.sleep(0.01)
 
+    async def refusal(self):
+        async with asyncio.timeout(60):
+            while not self._refused:
+                await asyncio.sleep(0.01)
+
     async def verify(self):
         copies = Counter(await texts(self._history))
-        assert self._refused
         assert self._acknowledged <= copies.keys() <= self._acknowledged | self._unknown
         assert set(copies.values()) == {1}
         stats = await self._history.stats()
@@ -70,6 +74,7 @@ async def test_a_store_carries_on_through_a_crash_of_the_server(server, server_u
     async with HistoryStore(server_url, prices=PRICES) as history:
         async with Load(history) as load:
             await asyncio.to_thread(server.stop)
+            await load.refusal()
             await asyncio.to_thread(server.start)
             await load.progress()
         await load.verify()
@@ -91,6 +96,7 @@ async def test_a_store_follows_a_failover(server):
             async with HistoryStore(url, prices=PRICES) as history:
                 async with Load(history) as load:
                     await asyncio.to_thread(primary.stop)
+                    await load.refusal()
                     await asyncio.to_thread(standby.promote)
                     await load.progress()
                 await load.verify()

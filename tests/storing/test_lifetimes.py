@@ -148,6 +148,7 @@ def test_a_forked_child_makes_its_own_connections(url, sync):
     assert [message.text for message in sync.recent("c")] == ["before", "child", "parent"]
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_share_one_schema_and_one_channel(url, sync, sql):
     source = """
         import asyncio, sys

@@ -22,6 +22,7 @@ def test_counts_are_tiktokens(shared_data, sqlite_url):
 
 
 @pytest.mark.parametrize("download", ["fails", "stalls"])
+@pytest.mark.slow
 def test_without_the_vocabulary_counts_are_estimates_and_say_so(url, tmp_path, download):
     source = """
         import asyncio, json, sys
