@@ -196,6 +196,6 @@ async def test_a_spoken_reply_goes_back_as_its_transcript(history):
     audio = {"id": "audio_1", "data": "UklG" * 9999, "expires_at": 1, "transcript": "Hello there"}
     reply["choices"][0]["message"]["audio"] = audio
     stored = await history.add_response("c", reply)
-    assert (stored.text, stored.tokens) == ("Hello there", 2)
+    assert (stored.text, stored.tokens) == ("Hello there", 3 if stored.tokens_estimated else 2)
     sent = (await history.context("c")).for_openai()
     assert sent == [{"role": "assistant", "content": "Hello there"}]

@@ -234,8 +234,9 @@ async def test_a_guess_from_a_short_call_leaves_room_for_a_long_system_prompt(hi
 async def test_a_prompt_that_the_caller_added_is_not_taken_for_a_hungrier_tokenizer(history):
     await history.add_messages("c", chat(5))
     context = await history.context("c")
-    await history.add_response("c", anthropic_reply("Hi", input_tokens=1200), context=context)
-    assert (await history.context("c")).tokens < 500
+    response = anthropic_reply("Hi", input_tokens=1200)
+    reply = await history.add_response("c", response, context=context)
+    assert (await history.context("c")).tokens == context.tokens + reply.tokens + 4  # its framing
 
 
 async def test_a_generated_image_counts_at_its_estimate(history):

@@ -12,6 +12,12 @@ from store import HistoryStore, SyncHistoryStore
 from tests.support import programs
 
 
+@pytest.fixture
+def url(new_url):
+    """Always empty, since making the schema is part of a store's life."""
+    return new_url()
+
+
 def test_the_constructor_touches_nothing(tmp_path):
     HistoryStore(tmp_path / "history.db")
     assert list(tmp_path.iterdir()) == []
