@@ -9,7 +9,6 @@ from typing import TypeVar
 from store import inputs
 from store.context import tokens
 from store.context.sizes import body_tokens
-from store.errors import InvalidInputError
 from store.values import Body, Draft, Id, Message
 
 T = TypeVar("T")
@@ -31,8 +30,6 @@ def draft(
     metadata: Mapping[str, object] | None = None,
 ) -> Draft:
     """Check and count a message. Await `tokens.ready()` first."""
-    if metadata is not None and not isinstance(metadata, Mapping):
-        raise InvalidInputError(f"metadata must be a dict, not {type(metadata).__name__}.")
     return Draft(
         channel=inputs.identifier(channel, "channel"),
         body=body,
@@ -44,11 +41,7 @@ def draft(
         dm=inputs.flag(dm, "dm"),
         guild_id=inputs.optional_id(guild_id, "guild_id"),
         blocks_json=None if body.blocks is None else inputs.encode(body.blocks, "The message"),
-        metadata_json=(
-            None
-            if metadata is None
-            else inputs.encode(inputs.plain(metadata, "metadata", own=True), "metadata")
-        ),
+        metadata_json=None if metadata is None else inputs.metadata(metadata),
         # Last, so that bad input is refused before a long text is counted.
         tokens_estimated=not tokens.exact(),
         tokens=body_tokens(body),
@@ -80,7 +73,7 @@ def stored(draft: Draft, seq: int) -> Message:
         draft.message_id,
         draft.reply_to,
         draft.at,
-        draft.edited_at,
+        None,
         draft.tokens,
         draft.tokens_estimated,
         draft.turn.usage if draft.turn else None,

@@ -88,6 +88,10 @@ def moment(value: object, what: str) -> datetime | None:
         return None
     if not isinstance(value, datetime):
         raise InvalidInputError(f"{what} must be a datetime, not {type(value).__name__}.")
+    return in_utc(value, what)
+
+
+def in_utc(value: datetime, what: str) -> datetime:
     try:
         utc = value.astimezone(UTC)
     except (OverflowError, ValueError, OSError):
@@ -155,6 +159,13 @@ def _simpler(value: Any, what: str, own: bool) -> object:
     elif is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in fields(value)}
     raise InvalidInputError(f"{what} holds a {type(value).__name__}, which JSON cannot express.")
+
+
+def metadata(value: object) -> str:
+    """The caller's own data about a message, as JSON."""
+    if not isinstance(value, Mapping):
+        raise InvalidInputError(f"metadata must be a dict, not {type(value).__name__}.")
+    return encode(plain(value, "metadata", own=True), "metadata")
 
 
 def encode(value: Any, what: str) -> str:

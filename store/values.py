@@ -146,7 +146,6 @@ class Draft:
     message_id: str | None = None
     reply_to: str | None = None
     at: datetime | None = None
-    edited_at: datetime | None = None
     dm: bool | None = None
     guild_id: str | None = None
     seen: Seen | None = None

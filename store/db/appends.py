@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Text, bindparam, func, select, tuple_
+from sqlalchemy import Connection, Row, Text, bindparam, func, select
 
+from store.db import calls
 from store.db.rows import (
     MESSAGES,
     channels,
@@ -18,7 +19,6 @@ from store.db.rows import (
     messages,
     ratios,
     to_message,
-    tool_calls,
     turns,
     upsert,
 )
@@ -72,6 +72,32 @@ class ChannelErasedError(HistoryError):
     """A reply's channel was erased while it was being written."""
 
 
+class Tip:
+    """The end of a locked channel, as messages are placed behind it."""
+
+    def __init__(self, channel: Row[Any]) -> None:
+        self.channel_id: int = channel.id
+        self.seq: int = channel.last_seq
+        self.total: int = channel.running_tokens
+        self.dm: bool | None = None
+        self.guild: str | None = None
+
+    def advance(self, tokens: int, dm: bool | None, guild: str | None) -> tuple[int, int, int]:
+        """Place a message. Gives its channel's id, its seq and its running total."""
+        self.seq += 1
+        self.total += tokens
+        if dm is not None:
+            self.dm = dm
+        if guild:
+            self.guild = guild
+        return self.channel_id, self.seq, self.total
+
+
+def save_tips(conn: Connection, tips: Iterable[Tip]) -> None:
+    if values := [vars(tip) for tip in tips]:
+        conn.execute(ADVANCE, values)
+
+
 def message_values(draft: Draft, now: datetime) -> dict[str, Any]:
     """A message's columns, but for the three that its channel decides."""
     return {
@@ -83,7 +109,7 @@ def message_values(draft: Draft, now: datetime) -> dict[str, Any]:
         "sent_at": draft.at,
         "day": draft.at and draft.at.date(),
         "stored_at": now,
-        "edited_at": draft.edited_at,
+        "edited_at": None,
         "tokens": draft.tokens,
         "tokens_estimated": draft.tokens_estimated,
         "after_seq": draft.seen and draft.seen.last_seq,
@@ -100,11 +126,7 @@ def append(conn: Connection, bot: str, drafts: Sequence[Draft]) -> list[int | No
     now = datetime.now(UTC)
     locked = lock_channels(conn, bot, (draft.channel for draft in drafts))
     seen = _seen_ids(conn, {key: channel.id for key, channel in locked.items()}, drafts)
-    tips: dict[str, dict[str, Any]] = {
-        key: {"channel_id": c.id, "seq": c.last_seq, "total": c.running_tokens}
-        | {"dm": None, "guild": None}
-        for key, c in locked.items()
-    }
+    tips = {key: Tip(channel) for key, channel in locked.items()}
     seqs: list[int | None] = []
     stored, rows, ids = [], [], []
     for draft in drafts:
@@ -113,27 +135,19 @@ def append(conn: Connection, bot: str, drafts: Sequence[Draft]) -> list[int | No
         if draft.message_id in seen[draft.channel]:
             seqs.append(None)
             continue
-        tip = tips[draft.channel]
-        tip["seq"] += 1
-        tip["total"] += draft.tokens
-        if draft.dm is not None:
-            tip["dm"] = draft.dm
-        if draft.guild_id:
-            tip["guild"] = draft.guild_id
-        place = {"channel_id": tip["channel_id"], "seq": tip["seq"]}
-        row = message_values(draft, now)
-        row.update(place, running_tokens=tip["total"])
-        rows.append(row)
+        channel_id, seq, total = tips[draft.channel].advance(draft.tokens, draft.dm, draft.guild_id)
+        place = {"channel_id": channel_id, "seq": seq}
+        rows.append(message_values(draft, now) | place | {"running_tokens": total})
         if draft.message_id is not None:
             seen[draft.channel].add(draft.message_id)
             ids.append(place | {"message_id": draft.message_id})
-        seqs.append(tip["seq"])
-        stored.append((tip["channel_id"], tip["seq"], draft))
+        seqs.append(seq)
+        stored.append((channel_id, seq, draft))
     if stored:
-        conn.execute(ADVANCE, list(tips.values()))
+        save_tips(conn, tips.values())
         insert_many(conn, messages, rows)
         insert_many(conn, message_ids, ids)
-        _record_tools(conn, stored)
+        calls.record(conn, [(id, seq, d.body.calls, d.body.results) for id, seq, d in stored])
         _record_turns(conn, bot, stored, now)
     return seqs
 
@@ -184,38 +198,6 @@ def _seen_ids(
             values = {"channel_id": channel_ids[key], "ids": ids[start : start + _IDS_PER_QUERY]}
             seen[key].update(conn.scalars(_SEEN, values))
     return seen
-
-
-def _record_tools(conn: Connection, stored: list[tuple[int, int, Draft]]) -> None:
-    calls: list[dict[str, Any]] = []
-    open_calls: defaultdict[tuple[int, str], list[dict[str, Any]]] = defaultdict(list)
-    for channel_id, seq, draft in stored:
-        for result in draft.body.results:
-            status = "error" if result.is_error else "ok"
-            if waiting := open_calls[channel_id, result.id]:
-                waiting.pop()["status"] = status
-            else:
-                _answer_stored_call(conn, channel_id, result.id, status)
-        for position, call in enumerate(draft.body.calls):
-            row = {"channel_id": channel_id, "seq": seq, "position": position}
-            calls.append(row | {"call_id": call.id, "name": call.name, "status": "unanswered"})
-            open_calls[channel_id, call.id].append(calls[-1])
-    insert_many(conn, tool_calls, calls)
-
-
-def _answer_stored_call(conn: Connection, channel_id: int, call_id: str, status: str) -> None:
-    # Ids repeat within a conversation, so a result belongs to the nearest open call.
-    in_channel = tool_calls.c.channel_id == channel_id
-    nearest = (
-        select(tool_calls.c.seq, tool_calls.c.position)
-        .where(in_channel, tool_calls.c.call_id == call_id)
-        .where(tool_calls.c.status == bindparam("open", "unanswered", literal_execute=True))
-        .order_by(tool_calls.c.seq.desc(), tool_calls.c.position)
-        .limit(1)
-        .correlate(None)
-    )
-    place = tuple_(tool_calls.c.seq, tool_calls.c.position)
-    conn.execute(tool_calls.update().where(in_channel, place.in_(nearest)).values(status=status))
 
 
 def _record_turns(

@@ -1,19 +1,56 @@
-"""Keeps `history_tool_calls` true when the messages that it was drawn from change."""
+"""Keeps `history_tool_calls` true to the messages that it is drawn from."""
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, select, tuple_
 
 from store import providers
 from store.db.rows import insert_many, messages, tool_calls
 from store.providers.parts import Part
 from store.values import Body, Result
 
+# A message's channel and seq, with its `Call`s and its `Result`s.
+Uses = tuple[int, int, Sequence[tuple[str, str]], Sequence[tuple[str, bool]]]
+
 _WITH_BLOCKS = select(messages.c.seq, messages.c.blocks, messages.c.format).where(
     messages.c.blocks.is_not(None)
 )
+
+
+def record(conn: Connection, stored: Iterable[Uses]) -> None:
+    """Follow messages that have been appended."""
+    calls: list[dict[str, Any]] = []
+    open_calls: defaultdict[tuple[int, str], list[dict[str, Any]]] = defaultdict(list)
+    for channel_id, seq, made, results in stored:
+        for id, is_error in results:
+            status = "error" if is_error else "ok"
+            if waiting := open_calls[channel_id, id]:
+                waiting.pop()["status"] = status
+            else:
+                _answer_stored_call(conn, channel_id, id, status)
+        for position, (id, name) in enumerate(made):
+            row = {"channel_id": channel_id, "seq": seq, "position": position}
+            calls.append(row | {"call_id": id, "name": name, "status": "unanswered"})
+            open_calls[channel_id, id].append(calls[-1])
+    insert_many(conn, tool_calls, calls)
+
+
+def _answer_stored_call(conn: Connection, channel_id: int, call_id: str, status: str) -> None:
+    # Ids repeat within a conversation, so a result belongs to the nearest open call.
+    in_channel = tool_calls.c.channel_id == channel_id
+    nearest = (
+        select(tool_calls.c.seq, tool_calls.c.position)
+        .where(in_channel, tool_calls.c.call_id == call_id)
+        .where(tool_calls.c.status == bindparam("open", "unanswered", literal_execute=True))
+        .order_by(tool_calls.c.seq.desc(), tool_calls.c.position)
+        .limit(1)
+        .correlate(None)
+    )
+    place = tuple_(tool_calls.c.seq, tool_calls.c.position)
+    conn.execute(tool_calls.update().where(in_channel, place.in_(nearest)).values(status=status))
 
 
 def results_of(row: Row[Any]) -> list[Result]:

@@ -6,25 +6,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, exists, select
 
-from store import drafts
 from store.context import tokens
-from store.db import appends, overlap
+from store.db import appends, bulk, overlap, staging
 from store.db.database import Database
-from store.db.rows import channels, import_runs, insert_many, lock_channels, message_ids, messages
-from store.db.spool import Conversation, Spool, mark
+from store.db.rows import channels, import_runs, insert_many, message_ids, messages
+from store.db.spool import Conversation, Spool
+from store.db.staging import Staged, in_batches
 from store.errors import InvalidInputError
 from store.readings import ImportReport, Preview, Progress, Reading
-from store.values import Draft
 
 T = TypeVar("T")
 
-BATCH = 5_000
-BATCH_CHARACTERS = 10_000_000
 _LOOKUP = 500
 _PREVIEW = 6
 _PREVIEW_CHARACTERS = 70
@@ -41,12 +38,11 @@ class Tally:
     roles: Counter[str] = field(default_factory=Counter)
     preview: list[Preview] = field(default_factory=list)
 
-    def add(
-        self, channel: str, role: str, author: str | None, at: datetime | None, text: str
-    ) -> None:
-        self.roles[role] += 1
-        if len(self.preview) < _PREVIEW:
-            self.preview.append(Preview(channel, role, author, at, text[:_PREVIEW_CHARACTERS]))
+    def add(self, roles: Iterable[str], first: Iterable[Preview]) -> None:
+        """Count messages that were added. `first` is read only as far as the preview needs."""
+        self.roles.update(roles)
+        for shown in islice(first, _PREVIEW - len(self.preview)):
+            self.preview.append(shown._replace(text=shown.text[:_PREVIEW_CHARACTERS]))
 
     def tell(self) -> None:
         if self.progress:
@@ -92,7 +88,7 @@ async def store(
 def _spooled(reading: Reading, progress: Progress | None) -> Spool:
     spool = Spool()
     try:
-        spool.add(_drafted(reading, progress))
+        spool.add(_read(reading, progress))
     except BaseException:
         spool.close()
         raise
@@ -100,30 +96,12 @@ def _spooled(reading: Reading, progress: Progress | None) -> Spool:
     return spool
 
 
-def _drafted(reading: Reading, progress: Progress | None) -> Iterator[tuple[int, Draft]]:
-    record, place, untimed = 0, None, 0
-    for count, entry in enumerate(reading.entries, 1):
-        record += entry.place != place
-        place = entry.place
-        untimed += entry.at is None
-        try:
-            draft = drafts.draft(
-                entry.channel,
-                entry.body,
-                author=entry.author,
-                author_id=entry.author_id,
-                message_id=entry.message_id,
-                reply_to=entry.reply_to,
-                at=entry.at,
-                dm=entry.dm,
-                guild_id=entry.guild_id,
-                metadata=entry.metadata,
-            )
-        except InvalidInputError as error:
-            raise InvalidInputError(f"{place}: {error}") from None
-        draft.edited_at = entry.edited_at
-        yield record, draft
-        if progress and count % BATCH == 0:
+def _read(reading: Reading, progress: Progress | None) -> Iterator[Staged]:
+    untimed = 0
+    for count, message in enumerate(staging.stage(reading.entries), 1):
+        untimed += message.sent_at is None
+        yield message
+        if progress and count % staging.BATCH == 0:
             progress("Reading", count)
     if untimed:
         reading.note(f"Messages with no time, which count towards no day: {untimed:,}.")
@@ -136,21 +114,32 @@ def merge(
     with closing(spool):
         for group in batches(spool.conversations(), _LOOKUP):
             keys = [conversation.channel for conversation in group]
-            found = find_channels(conn, bot, keys) if dry_run else lock_channels(conn, bot, keys)
-            runs: list[dict[str, Any]] = []
-            new = (
-                draft
-                for conversation in group
-                for draft in _additions(
-                    conn, found.get(conversation.channel), conversation, spool, tally, runs, append
-                )
+            if not dry_run:
+                bulk.claim_channels(conn, bot, keys)
+            found = find_channels(conn, bot, keys)
+            tips = {key: appends.Tip(channel) for key, channel in found.items()}
+            used = _used(conn, found.values())
+            new = chain.from_iterable(
+                _not_yet_stored(conn, found[each.channel], each, spool, append)
+                if each.channel in used
+                else spool.read(each)
+                for each in group
             )
-            for batch in _sized(new):
+            added = 0
+            for batch in in_batches(new):
                 if not dry_run:
-                    appends.append(conn, bot, batch)
+                    bulk.append(conn, tips, batch)
+                added += len(batch)
+                tally.add([message.role for message in batch], map(_preview, batch))
                 tally.tell()
             if not dry_run:
-                insert_many(conn, import_runs, runs)
+                _conclude(conn, group, found, tips)
+            tally.channels += len(group)
+            tally.already_there += sum(conversation.size for conversation in group) - added
+            if any(conversation.newest_first for conversation in group):
+                tally.reading.note(
+                    "Messages that were listed newest first were put in order of time."
+                )
 
 
 def find_channels(conn: Connection, bot: str, keys: Iterable[str]) -> dict[str, Row[Any]]:
@@ -158,97 +147,88 @@ def find_channels(conn: Connection, bot: str, keys: Iterable[str]) -> dict[str, 
     return {channel.key: channel for channel in conn.execute(query)}
 
 
-def _sized(new: Iterable[Draft]) -> Iterator[list[Draft]]:
-    batch: list[Draft] = []
-    characters = 0
-    for draft in new:
-        batch.append(draft)
-        characters += draft.characters
-        if len(batch) == BATCH or characters > BATCH_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    if batch:
-        yield batch
+def _used(conn: Connection, found: Iterable[Row[Any]]) -> set[str]:
+    """The keys of the channels that have had a message, or the deletion of one."""
+    has_ids = exists().where(message_ids.c.channel_id == channels.c.id)
+    query = select(channels.c.key).where(channels.c.id.in_([channel.id for channel in found]))
+    return set(conn.scalars(query.where((channels.c.last_seq > 0) | has_ids)))
 
 
-def _additions(
+def _preview(message: Staged) -> Preview:
+    at = datetime.fromisoformat(message.sent_at) if message.sent_at else None
+    return Preview(message.channel, message.role, message.author, at, message.text)
+
+
+def _conclude(
     conn: Connection,
-    channel: Row[Any] | None,
-    conversation: Conversation,
-    spool: Spool,
-    tally: Tally,
-    runs: list[dict[str, Any]],
-    append: bool,
-) -> Iterator[Draft]:
-    """The drafts to store. Counts them, and notes in `runs` which seqs they will have."""
-    new = spool.drafts(conversation)
-    if channel is not None and (channel.last_seq or conversation.has_ids):
-        new = _not_yet_stored(conn, channel, conversation, spool, append)
-    added = 0
-    for draft in new:
+    group: list[Conversation],
+    found: dict[str, Row[Any]],
+    tips: dict[str, appends.Tip],
+) -> None:
+    """Move on the channels that grew, and note which of their messages were imported."""
+    grown, runs = [], []
+    for conversation in group:
+        channel, tip = found[conversation.channel], tips[conversation.channel]
+        if tip.seq == channel.last_seq:
+            continue
         if conversation.is_group:
-            draft.dm = False
-        elif channel is not None and channel.is_dm is not None:
-            draft.dm = None
-        added += 1
-        tally.add(draft.channel, draft.body.role, draft.author, draft.at, draft.body.text)
-        yield draft
-    tally.channels += 1
-    tally.already_there += conversation.size - added
-    if conversation.newest_first:
-        tally.reading.note("Messages that were listed newest first were put in order of time.")
-    if added and channel is not None:
-        seqs = {"first_seq": channel.last_seq + 1, "last_seq": channel.last_seq + added}
+            tip.dm = False
+        elif channel.is_dm is not None:
+            tip.dm = None
+        grown.append(tip)
+        seqs = {"first_seq": channel.last_seq + 1, "last_seq": tip.seq}
         runs.append(seqs | {"channel_id": channel.id, "digest": conversation.digest})
+    appends.save_tips(conn, grown)
+    insert_many(conn, import_runs, runs)
 
 
 def _not_yet_stored(
     conn: Connection, channel: Row[Any], conversation: Conversation, spool: Spool, append: bool
-) -> Iterator[Draft]:
+) -> Iterator[Staged]:
     same = (import_runs.c.channel_id == channel.id) & (import_runs.c.digest == conversation.digest)
     if conn.scalar(select(import_runs.c.last_seq).where(same).limit(1)):
         return
     is_live = overlap.has_live_messages(conn, channel.id)
-    new, is_older = spool.drafts(conversation), False
+    new, is_older = spool.read(conversation), False
     # Ids settle it, unless the bot stored its live messages without them.
     if is_live or not conversation.has_ids:
-        found = overlap.measure(conn, channel, spool.said(conversation))
+        found = overlap.measure(conn, channel, spool.read(conversation))
         new, is_older = _after(found, new), found.is_older
-    for count, draft in enumerate(_with_unseen_ids(conn, channel.id, new)):
+    for count, message in enumerate(_with_unseen_ids(conn, channel.id, new)):
         if count == 0 and not append:
             if is_live:
                 raise _out_of_order(channel, "already has live messages")
-            if is_older or _predates(conn, channel.id, draft):
+            if is_older or _predates(conn, channel.id, message):
                 raise _out_of_order(channel, "already has later messages")
-        yield draft
+        yield message
 
 
-def _after(found: overlap.Overlap, incoming: Iterator[Draft]) -> Iterator[Draft]:
+def _after(found: overlap.Overlap, incoming: Iterator[Staged]) -> Iterator[Staged]:
     passed = 0
-    for draft in incoming:
-        if draft.body.role == "system":
-            if mark("system", draft.body.text, draft.blocks_json) not in found.system:
-                yield draft
+    for message in incoming:
+        if message.role == "system":
+            if message.mark not in found.system:
+                yield message
         elif passed < found.held:
             passed += 1
         else:
-            yield draft
+            yield message
             yield from incoming
 
 
-def _with_unseen_ids(conn: Connection, channel_id: int, new: Iterator[Draft]) -> Iterator[Draft]:
-    for batch in _sized(new):
+def _with_unseen_ids(conn: Connection, channel_id: int, new: Iterator[Staged]) -> Iterator[Staged]:
+    for batch in in_batches(new):
         seen = set()
-        if ids := [draft.message_id for draft in batch if draft.message_id]:
+        if ids := [message.message_id for message in batch if message.message_id]:
             offered = (message_ids.c.channel_id == channel_id) & message_ids.c.message_id.in_(ids)
             seen = set(conn.scalars(select(message_ids.c.message_id).where(offered)))
-        yield from (draft for draft in batch if draft.message_id not in seen)
+        yield from (message for message in batch if message.message_id not in seen)
 
 
-def _predates(conn: Connection, channel_id: int, draft: Draft) -> bool:
+def _predates(conn: Connection, channel_id: int, message: Staged) -> bool:
     last = select(messages.c.sent_at).where(messages.c.channel_id == channel_id)
     at = conn.scalar(last.order_by(messages.c.seq.desc()).limit(1))
-    return bool(at and draft.at and draft.at < at)
+    return bool(at and message.sent_at and datetime.fromisoformat(message.sent_at) < at)
 
 
 def _out_of_order(channel: Row[Any], reason: str) -> InvalidInputError:

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, exists, select
 
 from store.db.rows import import_runs, messages
-from store.db.spool import Said, mark
+from store.db.staging import Staged, mark
 
 # One message in common may well be chance.
 _TELLING = 2
@@ -33,13 +33,13 @@ def has_live_messages(conn: Connection, channel_id: int) -> bool:
     return bool(conn.scalar(select(live)))
 
 
-def measure(conn: Connection, channel: Row[Any], incoming: Iterable[Said]) -> Overlap:
+def measure(conn: Connection, channel: Row[Any], incoming: Iterable[Staged]) -> Overlap:
     """An earlier import must match exactly. Live messages match by text alone, as a bot's own
     dict and the store each took their own time and spelling of the author."""
     exact, loose = array("q"), array("q")
     for said in incoming:
         if said.role != "system":
-            exact.append(hash(said))
+            exact.append(hash((said.mark, said.author, said.sent_at)))
             loose.append(hash(said.mark))
 
     imported, everything, system = array("q"), array("q"), set()
@@ -49,13 +49,13 @@ def measure(conn: Connection, channel: Row[Any], incoming: Iterable[Said]) -> Ov
     if channel.last_seq > 1000:
         query = query.execution_options(yield_per=1000)
     for role, text, blocks, author, at, is_imported in conn.execute(query.order_by(messages.c.seq)):
-        said = Said(mark(role, text, blocks), role, author, at and at.isoformat())
+        marked = mark(role, text, blocks)
         if role == "system":
-            system.add(said.mark)
+            system.add(marked)
             continue
-        everything.append(hash(said.mark))
+        everything.append(hash(marked))
         if is_imported:
-            imported.append(hash(said))
+            imported.append(hash((marked, author, at and at.isoformat())))
 
     held = continued(imported, exact)
     if len(imported) < len(everything):

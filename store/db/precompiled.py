@@ -1,6 +1,6 @@
 """A Core statement compiled once, to be run on a driver's own connection."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from sqlalchemy import ClauseElement, Dialect, Select
@@ -36,12 +36,11 @@ class Precompiled:
             parameters[place] = encode(parameters[place])
         return tuple(parameters)
 
-    def bind_columns(self, values: Mapping[str, list[Any]]) -> list[tuple[Any, ...]]:
+    def bind_columns(self, values: Mapping[str, Sequence[Any]]) -> list[tuple[Any, ...]]:
         """As `bind` for many rows, which are given column by column."""
         columns = [values[name] for name in self._names]
         for place, encode in self._encoders:
-            encoded = {cell: encode(cell) for cell in set(columns[place])}
-            columns[place] = [*map(encoded.__getitem__, columns[place])]
+            columns[place] = _encoded(columns[place], encode)
         return [*zip(*columns, strict=True)]
 
     def decode(self, row: Sequence[Any]) -> list[Any]:
@@ -55,3 +54,14 @@ class Precompiled:
             if values[place] is not None:
                 values[place] = decode(values[place])
         return values
+
+
+def _encoded(cells: Sequence[Any], encode: Callable[[Any], Any]) -> list[Any]:
+    """Days, flags and times of storing come in long runs, and each run is encoded once."""
+    found = []
+    last, encoded = object(), None
+    for cell in cells:
+        if cell != last:
+            last, encoded = cell, encode(cell)
+        found.append(encoded)
+    return found

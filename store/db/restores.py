@@ -15,14 +15,15 @@ from typing import Any
 from sqlalchemy import Column, Connection, Table, exc, func, select
 
 from store import inputs, providers
-from store.db import imports
+from store.db import imports, staging
 from store.db.dumps import TABLES, Record, columns_of
 from store.db.imports import Tally, find_channels
 from store.db.rows import channels, insert_many, messages, turns, upsert
 from store.db.spool import Spool
+from store.db.staging import Staged
 from store.errors import InvalidInputError
 from store.models import UtcTime
-from store.values import Body, Call, Draft, Result
+from store.readings import Preview
 
 # A record with the number of its line.
 Numbered = tuple[int, Record]
@@ -88,11 +89,11 @@ class _Restoring:
         self._tally.channels += len(rows)
 
     def _put_messages(self, rows: list[Record]) -> None:
-        self._spool.add((0, _draft(row)) for row in rows if row["channel"] in self.existing)
+        self._spool.add(_staged(row) for row in rows if row["channel"] in self.existing)
         new = [row for row in rows if row["channel"] not in self.existing]
         for row in new:
             row["day"] = row["sent_at"] and row["sent_at"].date()
-            self._tally.add(row["channel"], row["role"], row["author"], row["sent_at"], row["text"])
+        self._tally.add([row["role"] for row in new], map(_preview, new))
         insert_many(self._conn, messages, self._placed(new))
 
     def _new_turns(self, rows: list[Record]) -> list[Record]:
@@ -133,7 +134,7 @@ def _runs(records: Iterable[Numbered]) -> Iterator[tuple[Table, list[Numbered]]]
     batch: list[Numbered] = []
     characters = 0
     for number, record in records:
-        is_full = len(batch) == imports.BATCH or characters > imports.BATCH_CHARACTERS
+        is_full = len(batch) == staging.BATCH or characters > staging.BATCH_CHARACTERS
         if batch and (record.get("type") != kind or is_full):
             yield TABLES[kind], batch
             batch, characters = [], 0
@@ -218,21 +219,22 @@ def _checked(value: imports.T, is_valid: bool) -> imports.T:
     return value
 
 
-def _draft(row: Record) -> Draft:
+def _staged(row: Record) -> Staged:
     parts = providers.parts_of(json.loads(row["blocks"] or "[]"), row["format"])
-    calls = tuple(Call(part.id, part.name) for part in parts if part.kind == "call")
-    results = tuple(Result(part.id, part.is_error) for part in parts if part.kind == "result")
-    return Draft(
-        row["channel"],
-        Body(row["role"], row["text"], None, row["format"], calls, results),
-        row["tokens"],
-        row["tokens_estimated"],
-        blocks_json=row["blocks"],
-        metadata_json=row["metadata"],
-        author=row["author"],
-        author_id=row["author_id"],
-        message_id=row["message_id"],
-        reply_to=row["reply_to"],
-        at=row["sent_at"],
-        edited_at=row["edited_at"],
+    columns = {name: row[name] for name in Staged._fields if name in row}
+    for name in ("sent_at", "edited_at"):
+        columns[name] = row[name] and row[name].isoformat()
+    return Staged(
+        record=0,
+        mark=staging.mark(row["role"], row["text"], row["blocks"]),
+        characters=sum(len(row[name] or "") for name in ("text", "blocks", "metadata")),
+        dm=None,
+        guild_id=None,
+        calls=tuple((part.id, part.name) for part in parts if part.kind == "call"),
+        results=tuple((part.id, part.is_error) for part in parts if part.kind == "result"),
+        **columns,
     )
+
+
+def _preview(row: Record) -> Preview:
+    return Preview(row["channel"], row["role"], row["author"], row["sent_at"], row["text"])

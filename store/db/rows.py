@@ -93,13 +93,20 @@ def upsert(conn: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
 
 def insert_many(conn: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
     """Insert rows that all have the same keys, at the driver's speed."""
-    if not rows:
-        return
-    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    if rows:
+        insert_columns(conn, table, {name: [row[name] for row in rows] for name in rows[0]})
+
+
+def insert_columns(conn: Connection, table: Table, columns: Mapping[str, Sequence[Any]]) -> None:
+    """As `insert_many`, for rows that are given column by column."""
     # To bind a NULL takes sqlite3 longer than to bind a value, and most columns hold nothing else.
-    filled = {name: cells for name, cells in columns.items() if cells.count(None) < len(rows)}
+    filled = {name: cells for name, cells in columns.items() if _is_filled(cells)}
     insert = precompiled_insert(table, tuple(filled), conn.dialect)
     conn.exec_driver_sql(insert.sql, insert.bind_columns(filled))
+
+
+def _is_filled(cells: Sequence[Any]) -> bool:
+    return cells[0] is not None or cells.count(None) < len(cells)
 
 
 @lru_cache(maxsize=64)

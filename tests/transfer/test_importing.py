@@ -198,7 +198,7 @@ def test_options_settle_a_foreign_table(cli, sync, tmp_path):
 
 
 def test_a_long_import_reports_progress(sync, tmp_path, monkeypatch):
-    monkeypatch.setattr("store.db.imports.BATCH", 4)
+    monkeypatch.setattr("store.db.staging.BATCH", 4)
     (tmp_path / "h.json").write_text(json.dumps(pairs(*range(5))))
     heard = []
     import_file(sync, tmp_path / "h.json", progress=lambda *told: heard.append(told))

@@ -1,0 +1,106 @@
+"""An imported message between its reader and its row: checked, counted, and flat."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from store import inputs
+from store.context import tokens
+from store.context.sizes import body_tokens
+from store.errors import InvalidInputError
+from store.readings import Entry
+
+BATCH = 5_000
+BATCH_CHARACTERS = 10_000_000
+
+
+class Staged(NamedTuple):
+    """Made only of what `marshal` can write, so times are ISO text."""
+
+    channel: str
+    record: int  # the halves of a pair share it
+    mark: bytes
+    characters: int
+    dm: bool | None
+    guild_id: str | None
+    calls: tuple[tuple[str, str], ...]
+    results: tuple[tuple[str, bool], ...]
+    # The rest are columns of `history_messages`.
+    role: str
+    author_id: str | None
+    author: str | None
+    message_id: str | None
+    reply_to: str | None
+    sent_at: str | None
+    edited_at: str | None
+    tokens: int
+    tokens_estimated: bool
+    format: str | None
+    text: str
+    blocks: str | None
+    metadata: str | None
+
+
+def mark(role: str, text: str, blocks: str | None) -> bytes:
+    return hashlib.blake2b(f"{role}:{text or blocks}".encode(), digest_size=8).digest()
+
+
+def stage(entries: Iterable[Entry]) -> Iterator[Staged]:
+    """What `drafts.draft` does for a live message. Await `tokens.ready()` first."""
+    record, place = 0, None
+    for entry in entries:
+        record += entry.place != place
+        place = entry.place
+        try:
+            yield _staged(record, entry)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"{place}: {error}") from None
+
+
+def _staged(record: int, entry: Entry) -> Staged:
+    _, channel, body, author, author_id, message_id, reply_to, at, edited, dm, guild, extras = entry
+    role, text, content, format, calls, results = body
+    blocks = None if content is None else inputs.encode(content, "The message")
+    metadata = None if extras is None else inputs.metadata(extras)
+    estimated = not tokens.exact()
+    return Staged(
+        inputs.identifier(channel, "channel"),
+        record,
+        mark(role, text, blocks),
+        len(text) + len(blocks or "") + len(metadata or ""),
+        dm,
+        inputs.identifier(guild, "guild_id") if guild else None,
+        calls and tuple(call[:] for call in calls),
+        results and tuple(result[:] for result in results),
+        role,
+        inputs.identifier(author_id, "author_id") if author_id else None,
+        inputs.identifier(author, "author") if author else None,
+        inputs.identifier(message_id, "message_id") if message_id else None,
+        inputs.identifier(reply_to, "reply_to") if reply_to else None,
+        _iso(at) if at else None,
+        _iso(edited) if edited else None,
+        body_tokens(body),
+        estimated,
+        format,
+        text,
+        blocks,
+        metadata,
+    )
+
+
+def _iso(at: datetime) -> str:
+    return inputs.in_utc(at, "The time").isoformat()
+
+
+def in_batches(staged: Iterable[Staged]) -> Iterator[list[Staged]]:
+    batch: list[Staged] = []
+    characters = 0
+    for message in staged:
+        batch.append(message)
+        characters += message.characters
+        if len(batch) == BATCH or characters > BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
