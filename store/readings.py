@@ -28,6 +28,12 @@ class Entry(NamedTuple):
     guild_id: str | None = None
     metadata: dict[str, Any] | None = None
 
+    @property
+    def characters(self) -> int:
+        body = self.body
+        rest = body.blocks or self.metadata
+        return len(body.text) + (len(f"{body.blocks}{self.metadata}") if rest else 0)
+
 
 @dataclass
 class Reading:

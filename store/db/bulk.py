@@ -24,20 +24,17 @@ def claim_channels(conn: Connection, bot: str, keys: Sequence[str]) -> None:
 def append(conn: Connection, tips: Mapping[str, appends.Tip], batch: Sequence[Staged]) -> None:
     """Store messages whose ids are unseen, and move their channels' tips on."""
     places = [tips[m.channel].advance(m.tokens, m.dm, m.guild_id) for m in batch]
-    fields = ("channel_id", "seq", "running_tokens", *Staged._fields)
-    cells = (*zip(*places, strict=True), *zip(*batch, strict=True))
-    found: dict[str, Sequence[Any]] = dict(zip(fields, cells, strict=True))
-
-    columns = {name: column for name, column in found.items() if name in messages.c}
+    names = ("channel_id", "seq", "running_tokens", *Staged._fields)
+    cells: list[Sequence[Any]] = [*zip(*places, strict=True), *zip(*batch, strict=True)]
+    columns = {name: cell for name, cell in zip(names, cells, strict=True) if name in messages.c}
     for name in ("sent_at", "edited_at"):
         columns[name] = [at and datetime.fromisoformat(at) for at in columns[name]]
     columns["day"] = [at and at.date() for at in columns["sent_at"]]
     columns["stored_at"] = [datetime.now(UTC)] * len(batch)
     insert_columns(conn, messages, columns)
 
-    placed = zip(found["channel_id"], found["seq"], batch, strict=True)
     ids, tools = [], []
-    for channel_id, seq, message in placed:
+    for (channel_id, seq, _), message in zip(places, batch, strict=True):
         if message.message_id:
             ids.append({"channel_id": channel_id, "seq": seq, "message_id": message.message_id})
         if message.calls or message.results:

@@ -9,15 +9,14 @@ from datetime import datetime
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Row, exists, select
+from sqlalchemy import Connection, Row, select
 
 from store.context import tokens
-from store.db import appends, bulk, overlap, staging
+from store.db import appends, bulk, staging, unstored
 from store.db.database import Database
-from store.db.rows import channels, import_runs, insert_many, message_ids, messages
+from store.db.rows import channels, import_runs, insert_many
 from store.db.spool import Conversation, Spool
-from store.db.staging import Staged, in_batches
-from store.errors import InvalidInputError
+from store.db.staging import Staged
 from store.readings import ImportReport, Preview, Progress, Reading
 
 T = TypeVar("T")
@@ -113,45 +112,44 @@ def merge(
     """Add what is new in each of the spool's conversations, and close the spool."""
     with closing(spool):
         for group in batches(spool.conversations(), _LOOKUP):
-            keys = [conversation.channel for conversation in group]
-            if not dry_run:
-                bulk.claim_channels(conn, bot, keys)
-            found = find_channels(conn, bot, keys)
-            tips = {key: appends.Tip(channel) for key, channel in found.items()}
-            used = _used(conn, found.values())
-            new = chain.from_iterable(
-                _not_yet_stored(conn, found[each.channel], each, spool, append)
-                if each.channel in used
-                else spool.read(each)
-                for each in group
-            )
-            added = 0
-            for batch in in_batches(new):
-                if not dry_run:
-                    bulk.append(conn, tips, batch)
-                added += len(batch)
-                tally.add([message.role for message in batch], map(_preview, batch))
-                tally.tell()
-            if not dry_run:
-                _conclude(conn, group, found, tips)
-            tally.channels += len(group)
-            tally.already_there += sum(conversation.size for conversation in group) - added
-            if any(conversation.newest_first for conversation in group):
-                tally.reading.note(
-                    "Messages that were listed newest first were put in order of time."
-                )
+            _merge_group(conn, bot, group, spool, tally, append, dry_run)
+
+
+def _merge_group(
+    conn: Connection,
+    bot: str,
+    group: list[Conversation],
+    spool: Spool,
+    tally: Tally,
+    append: bool,
+    dry_run: bool,
+) -> None:
+    keys = [conversation.channel for conversation in group]
+    if not dry_run:
+        bulk.claim_channels(conn, bot, keys)
+    found = find_channels(conn, bot, keys)
+    tips = {key: appends.Tip(channel) for key, channel in found.items()}
+    new = chain.from_iterable(unstored.by_conversation(conn, group, found, spool, append))
+    left = sum(conversation.size for conversation in group)
+    for batch in staging.in_batches(new, staging.BATCH):
+        if not dry_run:
+            bulk.append(conn, tips, batch)
+        left -= len(batch)
+        tally.add([message.role for message in batch], map(_preview, batch))
+        tally.tell()
+    if not dry_run:
+        _conclude(conn, group, found, tips)
+    tally.channels += len(group)
+    if left:
+        tally.already_there += left
+        tally.tell()
+    if any(conversation.newest_first for conversation in group):
+        tally.reading.note("Messages that were listed newest first were put in order of time.")
 
 
 def find_channels(conn: Connection, bot: str, keys: Iterable[str]) -> dict[str, Row[Any]]:
     query = select(channels).where(channels.c.bot == bot, channels.c.key.in_(keys))
     return {channel.key: channel for channel in conn.execute(query)}
-
-
-def _used(conn: Connection, found: Iterable[Row[Any]]) -> set[str]:
-    """The keys of the channels that have had a message, or the deletion of one."""
-    has_ids = exists().where(message_ids.c.channel_id == channels.c.id)
-    query = select(channels.c.key).where(channels.c.id.in_([channel.id for channel in found]))
-    return set(conn.scalars(query.where((channels.c.last_seq > 0) | has_ids)))
 
 
 def _preview(message: Staged) -> Preview:
@@ -180,59 +178,3 @@ def _conclude(
         runs.append(seqs | {"channel_id": channel.id, "digest": conversation.digest})
     appends.save_tips(conn, grown)
     insert_many(conn, import_runs, runs)
-
-
-def _not_yet_stored(
-    conn: Connection, channel: Row[Any], conversation: Conversation, spool: Spool, append: bool
-) -> Iterator[Staged]:
-    same = (import_runs.c.channel_id == channel.id) & (import_runs.c.digest == conversation.digest)
-    if conn.scalar(select(import_runs.c.last_seq).where(same).limit(1)):
-        return
-    is_live = overlap.has_live_messages(conn, channel.id)
-    new, is_older = spool.read(conversation), False
-    # Ids settle it, unless the bot stored its live messages without them.
-    if is_live or not conversation.has_ids:
-        found = overlap.measure(conn, channel, spool.read(conversation))
-        new, is_older = _after(found, new), found.is_older
-    for count, message in enumerate(_with_unseen_ids(conn, channel.id, new)):
-        if count == 0 and not append:
-            if is_live:
-                raise _out_of_order(channel, "already has live messages")
-            if is_older or _predates(conn, channel.id, message):
-                raise _out_of_order(channel, "already has later messages")
-        yield message
-
-
-def _after(found: overlap.Overlap, incoming: Iterator[Staged]) -> Iterator[Staged]:
-    passed = 0
-    for message in incoming:
-        if message.role == "system":
-            if message.mark not in found.system:
-                yield message
-        elif passed < found.held:
-            passed += 1
-        else:
-            yield message
-            yield from incoming
-
-
-def _with_unseen_ids(conn: Connection, channel_id: int, new: Iterator[Staged]) -> Iterator[Staged]:
-    for batch in in_batches(new):
-        seen = set()
-        if ids := [message.message_id for message in batch if message.message_id]:
-            offered = (message_ids.c.channel_id == channel_id) & message_ids.c.message_id.in_(ids)
-            seen = set(conn.scalars(select(message_ids.c.message_id).where(offered)))
-        yield from (message for message in batch if message.message_id not in seen)
-
-
-def _predates(conn: Connection, channel_id: int, message: Staged) -> bool:
-    last = select(messages.c.sent_at).where(messages.c.channel_id == channel_id)
-    at = conn.scalar(last.order_by(messages.c.seq.desc()).limit(1))
-    return bool(at and message.sent_at and datetime.fromisoformat(message.sent_at) < at)
-
-
-def _out_of_order(channel: Row[Any], reason: str) -> InvalidInputError:
-    return InvalidInputError(
-        f"Channel {channel.key!r} {reason}, and imported ones would follow them as if they were "
-        "newer. Give --append to accept that, or import under another --channel or --bot."
-    )

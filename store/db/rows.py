@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, cast
 
-from sqlalchemy import ColumnElement, Connection, Dialect, Row, Table, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Dialect, Row, Table, bindparam, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from store import models
@@ -22,6 +22,7 @@ summaries = cast(Table, models.SummaryRow.__table__)
 import_runs = cast(Table, models.ImportRow.__table__)
 preferences = cast(Table, models.PreferenceRow.__table__)
 
+_FEW_ROWS = 20
 _FIELDS = Message.__match_args__[1:]  # all but the channel
 _RENAMED = {"content": messages.c.blocks, "at": messages.c.sent_at, "usage": turns.c.id}
 USAGE_COLUMNS = Usage.__match_args__
@@ -101,8 +102,20 @@ def insert_columns(conn: Connection, table: Table, columns: Mapping[str, Sequenc
     """As `insert_many`, for rows that are given column by column."""
     # To bind a NULL takes sqlite3 longer than to bind a value, and most columns hold nothing else.
     filled = {name: cells for name, cells in columns.items() if _is_filled(cells)}
-    insert = precompiled_insert(table, tuple(filled), conn.dialect)
-    conn.exec_driver_sql(insert.sql, insert.bind_columns(filled))
+    if conn.dialect.name == "postgresql" and len(next(iter(filled.values()))) > _FEW_ROWS:
+        sql = _insert_arrays(table, tuple(filled), conn.dialect)
+        conn.exec_driver_sql(sql, tuple(filled.values()))
+    else:
+        insert = precompiled_insert(table, tuple(filled), conn.dialect)
+        conn.exec_driver_sql(insert.sql, insert.bind_columns(filled))
+
+
+@lru_cache(maxsize=64)
+def _insert_arrays(table: Table, names: tuple[str, ...], dialect: Dialect) -> str:
+    """One statement for all the rows, where PostgreSQL would otherwise run one for each."""
+    arrays = [bindparam(name, type_=postgresql.ARRAY(table.c[name].type)) for name in names]
+    rows = func.unnest(*arrays).table_valued(*names).render_derived()
+    return table.insert().from_select(names, select(rows)).compile(dialect=dialect).string
 
 
 def _is_filled(cells: Sequence[Any]) -> bool:

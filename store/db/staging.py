@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from store import inputs
 from store.context import tokens
@@ -13,6 +13,7 @@ from store.readings import Entry
 
 BATCH = 5_000
 BATCH_CHARACTERS = 10_000_000
+_TURN = 200
 
 
 class Staged(NamedTuple):
@@ -42,6 +43,9 @@ class Staged(NamedTuple):
     metadata: str | None
 
 
+M = TypeVar("M", Entry, Staged)
+
+
 def mark(role: str, text: str, blocks: str | None) -> bytes:
     return hashlib.blake2b(f"{role}:{text or blocks}".encode(), digest_size=8).digest()
 
@@ -49,21 +53,26 @@ def mark(role: str, text: str, blocks: str | None) -> bytes:
 def stage(entries: Iterable[Entry]) -> Iterator[Staged]:
     """What `drafts.draft` does for a live message. Await `tokens.ready()` first."""
     record, place = 0, None
-    for entry in entries:
-        record += entry.place != place
-        place = entry.place
-        try:
-            yield _staged(record, entry)
-        except InvalidInputError as error:
-            raise InvalidInputError(f"{place}: {error}") from None
+    # Reading, counting and checking are faster in turns, as each then stays in the CPU's caches.
+    for batch in in_batches(entries, _TURN):
+        estimated = not tokens.exact()
+        counts = [body_tokens(entry.body) for entry in batch]
+        staged = []
+        for entry, count in zip(batch, counts, strict=True):
+            record += entry.place != place
+            place = entry.place
+            try:
+                staged.append(_staged(entry, record, count, estimated))
+            except InvalidInputError as error:
+                raise InvalidInputError(f"{place}: {error}") from None
+        yield from staged
 
 
-def _staged(record: int, entry: Entry) -> Staged:
+def _staged(entry: Entry, record: int, count: int, estimated: bool) -> Staged:
     _, channel, body, author, author_id, message_id, reply_to, at, edited, dm, guild, extras = entry
     role, text, content, format, calls, results = body
     blocks = None if content is None else inputs.encode(content, "The message")
     metadata = None if extras is None else inputs.metadata(extras)
-    estimated = not tokens.exact()
     return Staged(
         inputs.identifier(channel, "channel"),
         record,
@@ -71,8 +80,8 @@ def _staged(record: int, entry: Entry) -> Staged:
         len(text) + len(blocks or "") + len(metadata or ""),
         dm,
         inputs.identifier(guild, "guild_id") if guild else None,
-        calls and tuple(call[:] for call in calls),
-        results and tuple(result[:] for result in results),
+        calls and tuple((call.id, call.name) for call in calls),
+        results and tuple((result.id, result.is_error) for result in results),
         role,
         inputs.identifier(author_id, "author_id") if author_id else None,
         inputs.identifier(author, "author") if author else None,
@@ -80,7 +89,7 @@ def _staged(record: int, entry: Entry) -> Staged:
         inputs.identifier(reply_to, "reply_to") if reply_to else None,
         _iso(at) if at else None,
         _iso(edited) if edited else None,
-        body_tokens(body),
+        count,
         estimated,
         format,
         text,
@@ -93,13 +102,13 @@ def _iso(at: datetime) -> str:
     return inputs.in_utc(at, "The time").isoformat()
 
 
-def in_batches(staged: Iterable[Staged]) -> Iterator[list[Staged]]:
-    batch: list[Staged] = []
+def in_batches(messages: Iterable[M], most: int) -> Iterator[list[M]]:
+    batch: list[M] = []
     characters = 0
-    for message in staged:
+    for message in messages:
         batch.append(message)
         characters += message.characters
-        if len(batch) == BATCH or characters > BATCH_CHARACTERS:
+        if len(batch) == most or characters > BATCH_CHARACTERS:
             yield batch
             batch, characters = [], 0
     if batch:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from store import HistoryStore, LegacyHistory
+from store import HistoryStore, LegacyHistory, SyncHistoryStore
 from store.db.overlap import continued
 from store.errors import InvalidInputError
 from store.transfer import import_file
@@ -126,6 +126,46 @@ def test_an_id_that_was_deleted_stays_out(sync):
     assert sync.import_legacy(log(1, 2, 3, ids=True)).added == 2
 
 
+def test_a_deleted_id_stays_out_when_other_messages_have_none(sync, sql):
+    sync.delete(7, 2)
+    report = sync.import_legacy({7: [*log(1)[7], *log(2, 3, ids=True)[7]]})
+
+    assert (report.added, report.already_there) == (2, 1)
+    assert sql("select first_seq, last_seq from history_imports") == [(1, 2)]
+
+
+def test_the_digest_is_the_one_that_earlier_releases_stored(sync, sql):
+    sync.import_legacy({7: [*log(1)[7], *log(2, ids=True)[7]]})
+
+    assert sql("select digest from history_imports") == [("a7bff76594de6e8cf7e6a347e0bacd73",)]
+
+
+def test_the_sizes_of_batches_leave_no_trace(sync, url, sql, monkeypatch):
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    records = [
+        record | {"channel": n % 3, "time": 1_772_000_000.5 + n * 40_000}
+        for n in range(30)
+        for record in (
+            {"role": "user", "content": f'NULL, "{{{n}}}" \\ 猫', "message_id": n % 24 + 1},
+            {"role": "user", "content": "again", "message_id": 99, "mood": "☀"},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "content": "done", "tool_call_id": "c"},
+        )
+    ]
+    whole = sync.import_legacy(records)
+    for name in ("staging.BATCH", "staging._TURN", "spool._IDS_PER_QUERY", "imports._LOOKUP"):
+        monkeypatch.setattr(f"store.db.{name}", 2)
+    monkeypatch.setattr("store.db.spool._FLUSH_BYTES", 8_000)
+
+    with SyncHistoryStore(url, bot="piecemeal") as piecemeal:
+        assert piecemeal.import_legacy(records) == whole
+        assert piecemeal.channels() == sync.channels()
+        for key in range(3):
+            assert list(piecemeal.messages(key)) == list(sync.messages(key))
+    assert (whole.added, whole.skipped) == (93, {"logged twice under one id": 27})
+    assert sql("select status, count(*) from history_tool_calls group by 1") == [("ok", 60)]
+
+
 def test_a_reply_that_shares_its_prompts_id_is_kept(sync):
     ask = {"role": "user", "content": "hi", "message_id": 1}
     report = sync.import_legacy({42: [ask, ask, ask | {"role": "bot", "content": "Hello"}]})
@@ -148,9 +188,11 @@ def test_pairs_from_several_people_make_a_group(sync):
     assert [message.author for message in sync.recent(7)] == ["A", None, "B", None]
 
 
-async def test_imports_at_once_store_it_once(url):
+@pytest.mark.parametrize("earlier", [(), (0,)])
+async def test_imports_at_once_store_it_once(url, earlier):
     async with HistoryStore(url) as one, HistoryStore(url) as other:
-        await one.channels()
+        for history in (one, other):
+            await history.import_legacy(pairs(*earlier))
         reports = await asyncio.gather(*(h.import_legacy(pairs(1, 2)) for h in (one, other)))
 
     assert sorted(report.added for report in reports) == [0, 4]
