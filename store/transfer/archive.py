@@ -1,6 +1,7 @@
 """The lossless export: JSON Lines between a header and a last line that counts them."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
@@ -10,6 +11,7 @@ from store.errors import InvalidInputError
 FORMAT = "history-store"
 VERSION = 1
 
+_HEADER = re.compile(rf'[\s\ufeff\[]*{{[^{{}}]*"format"\s*:\s*"{FORMAT}"[^{{}}]*}}')
 _encode = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), default=datetime.isoformat
 ).encode
@@ -31,11 +33,16 @@ def _line(record: dict[str, Any]) -> str:
     return (text if text.isascii() or text.isprintable() else text.translate(_ESCAPES)) + "\n"
 
 
-def is_header(line: str) -> bool:
-    try:
-        return bool(json.loads(line.lstrip("\ufeff"))["format"] == FORMAT)
-    except (ValueError, TypeError, KeyError, RecursionError):
+def is_start(text: str) -> bool:
+    """Whether an export starts so. One that was laid out anew is refused."""
+    if not (header := _HEADER.match(text)):
         return False
+    if "[" in header[0] or len(header[0].splitlines()) > 1:
+        raise InvalidInputError(
+            "This is an export that was indented, or saved as one list. Import it as it was "
+            "written, with one record on each line."
+        )
+    return True
 
 
 def records(lines: Iterable[str]) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -67,12 +67,12 @@ def import_file(
 def _is_export(path: Path, encoding: str | None) -> bool:
     try:
         with readers.open_text(path, encoding) as text:
-            first = next(iter(text.read(1000).lstrip().splitlines()), "")
+            head = text.read(1000).lstrip()
     except UnicodeError:
         return False  # a pickle, or else the readers will say so
-    if first.startswith(",".join(dumps.LOG_COLUMNS)):
+    if head.startswith(",".join(dumps.LOG_COLUMNS)):
         raise InvalidInputError("A CSV export is for analysis. Import the JSON Lines export.")
-    return archive.is_header(first)
+    return archive.is_start(head)
 
 
 @contextmanager

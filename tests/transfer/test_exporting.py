@@ -122,8 +122,11 @@ def test_an_export_with_other_line_ends_is_still_one(saved, url, line_end):
 def test_a_damaged_export_is_refused_whole(saved, url):
     text = saved.read_text(encoding="utf-8")
     lines = text.splitlines(keepends=True)
+    records = [json.loads(line) for line in lines]
     with SyncHistoryStore(url, bot="other") as target:
         for damaged, named in [
+            (json.dumps(records), "one record on each line"),
+            ("".join(json.dumps(r, indent=2) + "\n" for r in records), "one record on each line"),
             ("".join(lines[:-1]), "cut short"),
             (text[:-30], "cut short"),
             ("".join(lines[:5] + lines[6:]), "or lost"),
