@@ -21,6 +21,7 @@ MAX_DEPTH = 100
 MAX_COUNT = 2**31 - 1
 
 _INT_ID_LIMIT = 10 ** (MAX_ID_LENGTH - 1)
+_MAX_INT_BITS = 14_280  # 4,300 digits
 _ROLES = get_args(Role)
 # asyncpg takes the very first and last moments for infinity, which has no time zone.
 _FIRST_MOMENT = datetime.min.replace(tzinfo=UTC) + datetime.resolution
@@ -31,7 +32,7 @@ def clean(text: str) -> str:
     """Put U+FFFD in place of NUL and of lone surrogates, which a database would refuse."""
     if not text.isascii():
         text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-    return text.replace("\0", "\ufffd")
+    return str.replace(text, "\0", "\ufffd")  # a plain str, whatever subclass came
 
 
 def identifier(value: object, what: str) -> str:
@@ -120,6 +121,8 @@ def plain(value: object, what: str, depth: int = 0, *, own: bool = False) -> Any
     """
     if isinstance(value, str):
         return clean(within_size(value, what))
+    if isinstance(value, int) and value.bit_length() > _MAX_INT_BITS:
+        raise InvalidInputError(f"{what} holds a number too long for Python to write as JSON.")
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):

@@ -1,7 +1,8 @@
 """The write path of an import: staged messages become rows, a column at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection
@@ -11,14 +12,15 @@ from store.db.rows import channels, insert_columns, insert_many, message_ids, me
 from store.db.staging import Staged
 
 
-def claim_channels(conn: Connection, bot: str, keys: Sequence[str]) -> None:
-    """What `lock_channels` does, in one trip. An update that matches nothing still locks."""
+def claim_channels(conn: Connection, rows: Iterable[Mapping[str, Any]]) -> set[str]:
+    """Insert the rows of new channels and lock the others, in order. Gives the new ones' keys."""
+    # An update that matches nothing still locks.
     claim = upsert(conn, channels).on_conflict_do_update(
         index_elements=["bot", "key"],
         set_={"last_seq": channels.c.last_seq},
-        where=channels.c.last_seq < 0,
+        where=channels.c.last_seq.is_(None),
     )
-    conn.execute(claim, [{"bot": bot, "key": key} for key in sorted(keys)])
+    return set(conn.scalars(claim.returning(channels.c.key), sorted(rows, key=itemgetter("key"))))
 
 
 def append(conn: Connection, tips: Mapping[str, appends.Tip], batch: Sequence[Staged]) -> None:

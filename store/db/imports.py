@@ -126,7 +126,7 @@ def _merge_group(
 ) -> None:
     keys = [conversation.channel for conversation in group]
     if not dry_run:
-        bulk.claim_channels(conn, bot, keys)
+        bulk.claim_channels(conn, ({"bot": bot, "key": key} for key in keys))
     found = find_channels(conn, bot, keys)
     tips = {key: appends.Tip(channel) for key, channel in found.items()}
     new = chain.from_iterable(unstored.by_conversation(conn, group, found, spool, append))

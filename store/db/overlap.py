@@ -3,6 +3,8 @@
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from sqlalchemy import Connection, Row, exists, select
@@ -57,11 +59,18 @@ def measure(conn: Connection, channel: Row[Any], incoming: Iterable[Staged]) -> 
         if is_imported:
             imported.append(hash((marked, author, at and at.isoformat())))
 
-    held = continued(imported, exact)
+    held = _held(imported, exact)
     if len(imported) < len(everything):
-        in_live = continued(everything, loose)
+        in_live = _held(everything, loose)
         held = max(held, in_live if in_live >= min(_TELLING, len(loose)) else 0)
     return Overlap(held, system, not held and continued(exact, imported) >= _TELLING)
+
+
+def _held(old: Sequence[int], new: Sequence[int]) -> int:
+    """As `continued`, also for a bot that pins its opening exchange in front of the window."""
+    pinned = sum(takewhile(bool, map(eq, old, new)))
+    rest = continued(old[pinned:], new[pinned:]) if pinned else 0
+    return max(continued(old, new), pinned + rest if rest >= _TELLING else 0)
 
 
 def continued(old: Sequence[int], new: Sequence[int]) -> int:

@@ -15,7 +15,7 @@ from typing import Any
 from sqlalchemy import Column, Connection, Table, exc, func, select
 
 from store import inputs, providers
-from store.db import imports, staging
+from store.db import bulk, imports, staging
 from store.db.dumps import TABLES, Record, columns_of
 from store.db.imports import Tally, find_channels
 from store.db.rows import channels, insert_many, messages, turns, upsert
@@ -82,10 +82,12 @@ class _Restoring:
             insert_many(self._conn, table, self._placed(new))
 
     def _put_channels(self, rows: list[Record]) -> None:
-        self.existing.update(find_channels(self._conn, self._bot, [r["channel"] for r in rows]))
         for row in rows:
             row["key"] = row.pop("channel")
-        insert_many(self._conn, channels, [row for row in rows if row["key"] not in self.existing])
+        keys = {row["key"] for row in rows}
+        if len(keys) < len(rows):
+            raise KeyError
+        self.existing |= keys - bulk.claim_channels(self._conn, rows)
         self._tally.channels += len(rows)
 
     def _put_messages(self, rows: list[Record]) -> None:

@@ -80,15 +80,18 @@ class Spool:
             return chunk
         marks = self._marks(channel, offered)
         admitted, noted = [], []
-        for message in chunk:
-            if id := message.message_id:
-                if message.mark in marks[id]:
+        for before, message in zip([None, *chunk], chunk, strict=False):
+            id, said = message.message_id, message.mark
+            if before and message.record and message.record == before.record:
+                id, said = before.message_id, before.mark + said  # a reply goes by its prompt
+            if id:
+                if said in marks[id]:
                     self.repeats += 1
                     continue
                 if marks[id]:
                     message = message._replace(message_id=None)
-                marks[id].add(message.mark)
-                noted.append((channel, id, message.mark))
+                marks[id].add(said)
+                noted.append((channel, id, said))
             admitted.append(message)
         self._file.executemany("INSERT INTO ids VALUES (?, ?, ?)", noted)
         return admitted

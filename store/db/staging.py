@@ -20,7 +20,7 @@ class Staged(NamedTuple):
     """Made only of what `marshal` can write, so times are ISO text."""
 
     channel: str
-    record: int  # the halves of a pair share it
+    record: int  # from 1, and shared by the halves of a pair; 0 in an export, which has no pairs
     mark: bytes
     characters: int
     dm: bool | None

@@ -70,12 +70,20 @@ def _after(found: overlap.Overlap, incoming: Iterator[Staged]) -> Iterator[Stage
 
 
 def _with_unseen_ids(conn: Connection, channel_id: int, new: Iterator[Staged]) -> Iterator[Staged]:
+    """A pair's reply has no id of its own, and was stored if its prompt was."""
+    stored_record = None
     for batch in in_batches(new, staging.BATCH):
-        seen = set()
+        seqs: dict[str | None, int | None] = {}
         if ids := [message.message_id for message in batch if message.message_id]:
-            offered = (message_ids.c.channel_id == channel_id) & message_ids.c.message_id.in_(ids)
-            seen = set(conn.scalars(select(message_ids.c.message_id).where(offered)))
-        yield from (message for message in batch if message.message_id not in seen)
+            query = select(message_ids.c.message_id, message_ids.c.seq).where(
+                message_ids.c.channel_id == channel_id, message_ids.c.message_id.in_(ids)
+            )
+            seqs = dict(map(tuple, conn.execute(query)))
+        for message in batch:
+            if seqs.get(message.message_id):
+                stored_record = message.record or None
+            elif message.message_id not in seqs and message.record != stored_record:
+                yield message
 
 
 def _predates(conn: Connection, channel_id: int, message: Staged) -> bool:

@@ -1,13 +1,14 @@
 """Settles each line's speaker, channel, time and content."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from store import inputs, providers
 from store.errors import InvalidInputError
-from store.readers.lines import BLANK_HALF, Line, at_place, is_blank, unwrap
-from store.readers.names import ROLES, role_word
+from store.readers.channels import Channels
+from store.readers.lines import BLANK_HALF, Line, as_metadata, at_place, is_blank, unwrap
+from store.readers.names import role_word
 from store.readers.options import Options
 from store.readers.speakers import Speakers
 from store.readers.times import Clock
@@ -33,10 +34,12 @@ def _entries(
 ) -> Iterator[Entry]:
     clock = Clock(options, lambda: (line.at for line in source(Reading())))
     speakers = Speakers(options, of_platform=of_platform)
-    channels = _Channels(options, stem, islice(source(Reading()), _SAMPLE))
+    channels = Channels(options, stem, islice(source(Reading()), _SAMPLE))
     extras: set[str] = set()
     for line in source(reading):
         try:
+            if not isinstance(line.content, str):
+                _set_thoughts_aside(line)
             if is_blank(line.content) and not line.wire and role_word(line.role) != "tool":
                 reading.skipped["empty messages"] += 1
                 continue
@@ -68,49 +71,8 @@ def _entries(
         reading.note("Times without a zone were read as UTC. If they are not, give --timezone.")
     if extras:
         reading.note(f"Kept as metadata: {', '.join(sorted(extras)[:_MAX_NAMED])}.")
-    if channels.named:
-        reading.note(f"Keys that are not ids, kept as channels: {', '.join(channels.named)}.")
-
-
-class _Channels:
-    """A line's channel: the one given, its own, its person's, or the file's name."""
-
-    def __init__(self, options: Options, stem: str, sample: Iterable[Line]) -> None:
-        self._given = inputs.optional_id(options.channel, "The channel")
-        self._stem = stem
-        self._first: str | None = None
-        self._keyed_by_id = False
-        self._words: dict[str, None] = {}
-        people: dict[str | None, set[str | None]] = {"user": set(), "assistant": set()}
-        for line in sample:
-            flagged = None if line.is_bot is None else "assistant" if line.is_bot else "user"
-            role = ROLES.get(role_word(line.role) or "", flagged)
-            people.get(role, set()).add(line.author_id or line.author)
-        # Replies that carry a user's id say whose conversation it is, not who spoke.
-        self._by_person = bool(people["user"] & people["assistant"] - {None})
-
-    def of(self, line: Line) -> tuple[str, bool]:
-        """The channel, and whether the line's person is the one who is talked to."""
-        if self._given:
-            self._first = self._first or line.channel
-            if line.channel not in (None, self._first):
-                raise InvalidInputError(
-                    "--channel names one conversation, but here a second begins. Leave it out."
-                )
-            return self._given, self._by_person
-        channel = line.channel
-        if channel is None and (line.paired or self._by_person):
-            channel = line.author_id or line.author
-        elif channel and channel.lstrip("-").isdigit():
-            self._keyed_by_id = True
-        elif channel and len(self._words) < _MAX_NAMED:
-            self._words[channel] = None
-        return channel or self._stem, self._by_person
-
-    @property
-    def named(self) -> list[str]:
-        """Words among ids are often pseudo-users, such as a bot's own scheduled prompts."""
-        return list(self._words) if self._keyed_by_id else []
+    for remark in channels.remarks():
+        reading.note(remark)
 
 
 def _is_dm(line: Line, by_person: bool) -> bool | None:
@@ -121,14 +83,26 @@ def _is_dm(line: Line, by_person: bool) -> bool | None:
     return True if line.paired or (by_person and line.channel is None) else None
 
 
+def _set_thoughts_aside(line: Line) -> None:
+    """Gemini marks them among a reply's parts. They are no part of what it said."""
+    parts = unwrap(line.content)
+    if not isinstance(parts, list):
+        return
+    thoughts = [p for p in map(unwrap, parts) if isinstance(p, dict) and p.get("thought") is True]
+    if thoughts:
+        line.content = [part for part in parts if unwrap(part) not in thoughts]
+        kept = [as_metadata(thought.get("text")) for thought in thoughts]
+        line.metadata = (line.metadata or {}) | {"thoughts": kept}
+
+
 def _body(line: Line, role: Role) -> Body:
     if line.wire:
         wire = line.wire | {"role": role} if "role" in line.wire else line.wire
         return providers.read_messages([wire])[0]
-    return providers.read_content(role, _content(line.content))
+    return providers.read_content(role, _content(line.content, role))
 
 
-def _content(value: object, depth: int = 0) -> str | list[Any]:
+def _content(value: object, role: Role, depth: int = 0) -> str | list[Any]:
     """Text, or else a list of blocks."""
     value = unwrap(value)
     if isinstance(value, str):
@@ -136,15 +110,24 @@ def _content(value: object, depth: int = 0) -> str | list[Any]:
     if isinstance(value, bytes):
         raise InvalidInputError("The message is bytes. Decode it to text first.")
     if value is None or isinstance(value, int | float):
-        return "" if value is None else str(value)
+        return "" if value is None else str(as_metadata(value))
     if isinstance(value, dict) and "type" not in value and depth < 3:
         for name in ("content", "text", "parts"):
             if name in value:
-                return _content(value[name], depth + 1)
+                return _content(value[name], role, depth + 1)
     parts = [_part(part) for part in (value if isinstance(value, list) else [value])]
     if all(isinstance(part, str) for part in parts):
-        return "".join(parts)
+        # A reply's parts may be a stream's pieces, cut inside a word.
+        return "".join(parts) if role == "assistant" else _joined(parts)
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+
+
+def _joined(texts: list[str]) -> str:
+    """With a line break wherever two would run together."""
+    pieces = []
+    for before, text in pairwise(["", *filter(None, texts)]):
+        pieces += ["\n" if before[-1:].strip() and text[0].strip() else "", text]
+    return "".join(pieces)
 
 
 def _part(value: object) -> Any:

@@ -43,6 +43,7 @@ class Line:
     at: object = None
     edited_at: object = None
     channel: str | None = None
+    table: str | None = None  # the channel, if nothing else says
     guild_id: str | None = None
     dm: bool | None = None
     message_id: str | None = None
@@ -116,8 +117,10 @@ def as_flag(value: object) -> bool | None:
 def as_metadata(value: object, depth: int = 0) -> Any:
     """Extra fields never stop an import: what JSON cannot express is kept as text."""
     value = unwrap(value)
-    if isinstance(value, str | int | date | None):
+    if isinstance(value, str | date | None):
         return value
+    if isinstance(value, int):
+        return inputs.plain(value, "A field")
     if isinstance(value, float) and math.isfinite(value):
         return value
     if depth >= inputs.MAX_DEPTH:

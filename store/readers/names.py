@@ -50,7 +50,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     ),
     "edited": _words("editedat editedtimestamp timestampedited"),
     "channel": _words(
-        "channelid threadid chatid conversationid sessionid roomid dialogid channel channelname "
+        "channelid chatid threadid conversationid sessionid roomid dialogid channel channelname "
         "conversation session thread room chat"
     ),
     "guild": _words("guildid serverid"),
@@ -76,17 +76,25 @@ MODELS = _words("gpt chatgpt openai gemini bard claude llama agent")
 # Keys that only wrap conversations, and so are no part of a channel's name.
 WRAPPER = re.compile(
     r".*(histor(y|ies)|messages|conversations?|memor(y|ies)|contexts?)"
-    r"|(chat)?logs?|chats?|data|msgs|turns|exchanges|entries|items|records|dialog(ue)?s?|contents"
+    r"|(chat)?logs?|chats?|data|msgs|turns|exchanges|entries|items|records|rows|results"
+    r"|dialog(ue)?s?|contents"
     r"|users|channels|guilds|servers|threads|sessions|default"
 )
 
+# What a log or a table writes where there is no value.
+ABSENT = frozenset(("none", "null", "nan", "n/a", "undefined", "\\n"))
+# A number with fewer digits is a count or a position, and no platform's id.
+ID_DIGITS = 5
+
 # Short enough to pass for a name, but said rather than answered to.
-SMALL_TALK = _words(
+_SMALL_TALK = _words(
     "hi hello hey yo ok okay yes no yeah yep nope thanks thank bye goodbye help test ping lol why "
     "what how who when where please sure good more again continue stop hola one two three first "
     "second third old new question prompt message"
 )
 
+_SENTENCE = re.compile(r"[?!,\n]|\.$|^[/\[]")
+_WORD = re.compile(r"[^\W\d_]{2,}")
 _PUNCTUATION = re.compile(r"\(.*\)|[\W_]+")
 
 
@@ -104,3 +112,17 @@ def role_word(value: object) -> str | None:
         return value
     word = normalize("NFKC", value).strip(" .:").casefold()
     return word if word in ROLES or word in MODELS else None
+
+
+def is_said(value: object) -> bool:
+    """Whether `value` reads as something said, and so as nobody's name."""
+    if not isinstance(value, str):
+        return False
+    if len(value) > 40 or len(value.split()) > 3 or _SENTENCE.search(value):
+        return True
+    first = _WORD.search(value.casefold())
+    return first is not None and first[0] in _SMALL_TALK
+
+
+def is_name(value: object) -> bool:
+    return isinstance(value, str) and not is_said(value) and bool(_WORD.search(value))

@@ -1,12 +1,14 @@
-"""Records with named fields: which field means what, and the messages that a record holds."""
+"""The messages that a record with named fields holds."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from store.errors import InvalidInputError
 from store.readers import names
+from store.readers.doubts import Doubts
+from store.readers.layouts import Layout, layout_of
 from store.readers.lines import (
     BLANK_HALF,
     SCALARS,
@@ -21,26 +23,16 @@ from store.readers.names import FIELDS, fold, role_word
 from store.readers.options import Options
 from store.readings import Reading
 
-# Where some libraries nest the message itself.
-_ENVELOPES = ("data", "message", "kwargs")
+# Where some libraries nest the message itself, and the fields that show that they did.
+_ENVELOPES = {
+    "data": ["content"],
+    "message": ["content", "text", "message_id"],
+    "kwargs": ["content"],
+}
 _SNOWFLAKE_DIGITS = 17
 _IDS = {name: name for name in ("channel", "author_id", "message_id", "reply_to")} | {
     "guild": "guild_id"
 }
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The record's own name for each meaning, and the fields that have none."""
-
-    fields: dict[str, Any]
-    extra: tuple[Any, ...]
-    shape: str
-    paired: bool
-    doubtful: bool  # it has the names of a pair, but may be one message
-    clock_field: Any  # a time of day, kept apart from its date
-    kind_fields: tuple[Any, ...]
-    uses_tools: bool
 
 
 class Records:
@@ -49,14 +41,16 @@ class Records:
         self._given = tuple((options.fields or {}).items())
         self._unused = {fold(name) for _, name in self._given if name}
         self._reading = reading
+        self._doubts = Doubts()
 
     def check(self) -> None:
         """Call when all is read, so that a mistyped name does not pass for an absent value."""
         if self._unused:
             raise InvalidInputError(f"No record has the field {min(self._unused)!r} of --field.")
+        self._doubts.check()
 
     def layout(self, keys: Iterable[Any]) -> Layout | None:
-        return _layout(tuple(keys), self._given, self._shape)
+        return layout_of(tuple(keys), self._given, self._shape)
 
     def is_record(self, value: object) -> bool:
         """Whether `value` is a message or a pair, rather than something that holds them."""
@@ -79,7 +73,7 @@ class Records:
         record = _opened(record)
         layout = self.layout(record)
         if layout and layout.doubtful and not _is_pair(record, layout):
-            layout = _layout(tuple(record), self._given, "messages")
+            layout = layout_of(tuple(record), self._given, "messages")
         if layout is None:
             raise unknown_fields(record)
         if self._unused:
@@ -90,6 +84,7 @@ class Records:
             line.at = f"{line.at} {record[layout.clock_field] or ''}"
         if layout.extra:
             _keep_extras(line, record, layout)
+        self._doubts.see(record, layout, line)
         if layout.paired:
             return _halves(line, {meaning: record[name] for meaning, name in layout.fields.items()})
         if layout.uses_tools and any(record.get(name) for name in names.TOOL_FIELDS):
@@ -113,9 +108,9 @@ def unknown_fields(keys: Iterable[Any]) -> InvalidInputError:
 
 def _opened(record: dict[Any, Any]) -> dict[Any, Any]:
     if "content" not in record:
-        for name in _ENVELOPES:
+        for name, marks in _ENVELOPES.items():
             inner = record.get(name)
-            if isinstance(inner, dict) and "content" in inner:
+            if isinstance(inner, dict) and not inner.keys().isdisjoint(marks):
                 return {key: value for key, value in record.items() if key != name} | inner
     return record
 
@@ -129,77 +124,10 @@ def _is_pair(record: dict[Any, Any], layout: Layout) -> bool:
         return False
     if "role" not in layout.fields:
         return True
-    is_user = role_word(record[layout.fields["role"]]) in (None, "user", "human")
-    return is_user and isinstance(reply, str) and not is_blank(reply)
-
-
-class _Fields:
-    """Deals out a record's fields among the meanings, the user's choices first."""
-
-    def __init__(self, keys: tuple[Any, ...], given: tuple[tuple[str, str], ...]) -> None:
-        self.free = {fold(str(key)): key for key in reversed(keys)}
-        self.taken = {m: self.free.pop(fold(name)) for m, name in given if fold(name) in self.free}
-        self.settled = {meaning for meaning, name in given if not name} | self.taken.keys()
-
-    def take(self, meaning: str, candidates: Iterable[str]) -> bool:
-        if meaning not in self.settled and meaning not in self.taken:
-            name = next((name for name in candidates if name in self.free), None)
-            if name:
-                self.taken[meaning] = self.free.pop(name)
-        return meaning in self.taken
-
-    def take_halves(self) -> bool:
-        """Find a prompt and a reply. Says whether a plain text field had to serve as one."""
-        texts = [name for name in FIELDS["text"] if name in self.free]
-        names_model = texts or "prompt" in self.free  # beside these, `model` is no reply
-        replies = (name for name in FIELDS["reply"] if not (name == "model" and names_model))
-        has_reply = self.take("reply", replies)
-        if texts and not has_reply:
-            return False
-        if self.take("prompt", FIELDS["prompt"]):
-            return False
-        self.take("prompt", texts or ("user", "you", "me"))
-        return bool(texts)
-
-
-@lru_cache(maxsize=256)
-def _layout(
-    keys: tuple[Any, ...], given: tuple[tuple[str, str], ...], shape: str | None
-) -> Layout | None:
-    dealt = _Fields(keys, given)
-    fields, free = dealt.taken, dealt.free
-    doubtful = shape != "messages" and "text" not in fields and dealt.take_halves()
-    paired = "prompt" in fields or "reply" in fields
-    if paired:
-        dealt.take("reply", FIELDS["text"])
-    else:
-        dealt.take("text", FIELDS["text"])
-    for meaning in FIELDS:
-        if meaning not in ("text", "prompt", "reply"):
-            dealt.take(meaning, FIELDS[meaning])
-
-    uses_tools = any(name in keys for name in names.TOOL_FIELDS)
-    if paired and free and not ("prompt" in fields and "reply" in fields):
-        return None  # any of the unknown fields might be the missing half
-    if not paired and (shape == "pairs" or not ("text" in fields or uses_tools)):
-        return None
-    clock = free.pop("time", None) if fold(str(fields.get("time"))) == "date" else None
-    return Layout(
-        fields,
-        extra=tuple(key for key in keys if key not in (*fields.values(), clock)),
-        shape=_describe(fields, paired),
-        paired=paired,
-        doubtful=doubtful and shape is None and "reply" not in dealt.settled,
-        clock_field=clock,
-        kind_fields=tuple(free[n] for n in names.KINDS if n in free and "role" not in fields),
-        uses_tools=uses_tools,
-    )
-
-
-def _describe(fields: Mapping[str, Any], paired: bool) -> str:
-    shown = ("prompt", "reply") if paired else ("role", "author", "text", "is_bot")
-    listed = ", ".join(str(fields[meaning]) for meaning in shown if meaning in fields)
-    return f"{'pairs' if paired else 'messages'} ({listed})"
+    role = role_word(record[layout.fields["role"]])
+    if role and fold(str(layout.fields["prompt"])) not in FIELDS["text"]:
+        return False  # it has a role and a text, whatever else it has
+    return role in (None, "user", "human") and isinstance(reply, str) and not is_blank(reply)
 
 
 def _line(record: dict[Any, Any], layout: Layout, place: str) -> Line:
@@ -246,7 +174,9 @@ def _reference(value: object, what: str) -> str | None:
     """An id, or an object that has one."""
     if not isinstance(value, SCALARS):
         value = _part(value, "id") or value
-    return as_id(value, what)
+    id = as_id(value, what)
+    is_placeholder = id == "0" and what in ("message_id", "guild")
+    return None if id is None or is_placeholder or id.casefold() in names.ABSENT else id
 
 
 def _set_author(line: Line, value: Any) -> None:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from dateutil import parser
 
 from store.errors import InvalidInputError
+from store.readers.names import ABSENT
 from store.readers.options import Options
 
 _NUMBER = re.compile(r"\d+([.,]\d+)?")
@@ -15,7 +16,7 @@ _NUMERIC_DATE = re.compile(r"(?<![\d:])(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?")
 # dateutil reads GMT+1 as POSIX does, an hour behind. JavaScript and people mean ahead.
 _ZONE_NOISE = re.compile(r"(UTC|GMT) ?(?=[+-]\d)|\([^()]*\)$")
-_ABSENT = {"", "none", "null", "nan", "nat", "n/a", "na", "-", "0"}
+_ABSENT = ABSENT | {"", "nat", "na", "-", "0"}
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 2)
 

@@ -7,15 +7,14 @@ from typing import Any
 
 from store import inputs
 from store.errors import InvalidInputError
-from store.readers import tuples
+from store.readers import strings, tuples
 from store.readers.lines import SCALARS, Line, as_id, at_place, unwrap
-from store.readers.names import FIELDS, WRAPPER, fold, role_word
+from store.readers.names import FIELDS, ID_DIGITS, WRAPPER, fold, role_word
 from store.readers.options import Options
 from store.readers.records import Records, holds_messages, unknown_fields
 from store.readings import Reading
 
 _MAX_NAMED = 10
-_ID_DIGITS = 5
 
 
 class _Position(str):
@@ -30,6 +29,7 @@ class Conversation:
     channel: str | None = None  # None: the records say, or else the file's name does
     guild_id: str | None = None
     has_roles: bool = False
+    is_table: bool = False  # its key, such as "rows", counts only for records that name no channel
 
 
 class Tree:
@@ -69,13 +69,29 @@ class Tree:
                 raise at_place(places[kind], error) from None
 
     def lines(self, conversation: Conversation) -> Iterator[Line]:
+        key = conversation.channel
+        records_decide = (self._options.fields or {}).get("channel")
+        named = set()
         for index, item in enumerate(conversation.items):
             for line in self.read_item(
                 item, f"{conversation.place}[{index}]", conversation.has_roles
             ):
-                line.channel = conversation.channel or line.channel
+                if conversation.is_table:
+                    line.table = key
+                elif key and not (line.channel and records_decide):
+                    if line.channel not in (None, key):
+                        named.add(line.channel)
+                        line.metadata = {"channel": line.channel} | (line.metadata or {})
+                    line.channel = key
                 line.guild_id = line.guild_id or conversation.guild_id
                 yield line
+        # Under a person's id, it is their history wherever they spoke.
+        if len(named) > 1 and not any(map(_is_number, conversation.path)):
+            problem = (
+                "These records name several channels. To put each in its own, give --field "
+                f"channel=NAME with their field's name; to keep them in {key!r}, --field channel="
+            )
+            raise at_place(conversation.place, InvalidInputError(problem))
 
     def read_item(self, item: object, place: str, has_roles: bool = False) -> list[Line]:
         try:
@@ -121,7 +137,7 @@ class Tree:
             raise InvalidInputError(
                 f"The data holds itself, or is nested deeper than {inputs.MAX_DEPTH} levels."
             )
-        is_lone_tuple = isinstance(value, tuple) and path and path[-1].lstrip("-").isdigit()
+        is_lone_tuple = isinstance(value, tuple) and path and _is_number(path[-1])
         value = unwrap(value)
         if is_lone_tuple and self.is_item(value):  # only the last exchange is kept
             yield Conversation(place, path, [value])
@@ -183,7 +199,7 @@ class Tree:
         self, items: list[Any], place: str, path: tuple[str, ...], depth: int
     ) -> Iterator[Conversation]:
         if all(isinstance(item, str) for item in items):
-            if records := tuples.read_strings(items, self._options):
+            if records := strings.read(items, self._options):
                 yield Conversation(place, path, records)
                 return
             problem = (
@@ -218,7 +234,7 @@ class Tree:
     def _leave(self, path: tuple[str, ...], doubt: InvalidInputError | None = None) -> None:
         """Report what is no conversation. Under a person's id or "history", it must be one."""
         name = path[-1] if path else "the data"
-        if doubt and (not path or name.lstrip("-").isdigit() or _is_history(name)):
+        if doubt and (not path or _is_number(name) or _is_history(name)):
             raise doubt
         self.doubt = self.doubt or doubt
         reason = f"not a conversation: {name[:40]}"
@@ -231,6 +247,7 @@ class Tree:
         for conversation in found:
             steps = [step for step in conversation.path if not WRAPPER.fullmatch(fold(step))]
             if len(conversation.path) == 1 and not _is_history(conversation.path[0]):
+                conversation.is_table = not steps and len(found) == 1
                 steps = list(conversation.path)  # a channel may well be called "chat"
             if len(steps) == 2 and all(map(_is_platform_id, steps)):
                 conversation.guild_id = steps.pop(0)
@@ -241,6 +258,11 @@ class Tree:
         for conversation in found:
             # Two conversations never share a channel because their names were shortened.
             beside_keys = conversation.channel is None and len(paths) > 1
+            if len(paths[conversation.channel]) > 1:
+                self._reading.note(
+                    "Conversations that would share a name are named by their whole path. "
+                    "An earlier import may hold one of them under the short name."
+                )
             if len(paths[conversation.channel]) > 1 or beside_keys:
                 conversation.channel = "/".join(conversation.path) or self._stem
 
@@ -253,5 +275,9 @@ def _is_flat_dict(item: object) -> bool:
     return isinstance(item, dict) and all(isinstance(value, SCALARS) for value in item.values())
 
 
+def _is_number(step: str) -> bool:
+    return step.lstrip("-").isdigit()
+
+
 def _is_platform_id(step: str) -> bool:
-    return not isinstance(step, _Position) and step.isdigit() and len(step) >= _ID_DIGITS
+    return not isinstance(step, _Position) and step.isdigit() and len(step) >= ID_DIGITS

@@ -1,20 +1,20 @@
-"""Items with no field names: tuples, whose members are told apart by their values, and strings."""
+"""Tuples, whose members have no names and are told apart by their values."""
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from store.errors import InvalidInputError
 from store.readers.lines import unwrap
-from store.readers.names import SMALL_TALK, role_word
+from store.readers.names import is_name, is_said, role_word
 from store.readers.options import Options
 from store.readers.times import looks_like_time
 
-_SAID = re.compile(r"\s*([^:\n]{1,40}):\s(.*)", re.DOTALL)
-_SENTENCE = re.compile(r"[?!,\n]|\.$|^[/\[]")
-_WORD = re.compile(r"[^\W\d_]{2,}")
 _MOSTLY = 0.7
+_YEAR_2015 = 1_420_000_000
+_YEAR_SECONDS = 31_536_000
 
 
 def has_roles(rows: Sequence[list[Any]]) -> bool:
@@ -34,11 +34,6 @@ def name_members(rows: Sequence[list[Any]], options: Options) -> list[str]:
         str(number) if str(number) in given else _kind(column)
         for number, column in enumerate(columns, 1)
     ]
-    if named == ["text", "is_bot"] and columns[1][0]:
-        raise InvalidInputError(
-            "The flag is true on the first message, so it may mark the user or the bot. Give "
-            "--field is_user=2 or --field is_bot=2."
-        )
     texts = [index for index, name in enumerate(named) if name == "text"]
     known = {given.get(name, name) for name in named if name != "text"}
     if not known & {"text", "prompt", "reply"}:
@@ -48,10 +43,45 @@ def name_members(rows: Sequence[list[Any]], options: Options) -> list[str]:
             named[index] = name
     else:
         named = ["member" if name == "text" else name for name in named]
+    if "is_bot" in named:
+        _check_flag(named, columns, options)
+    if "time" in named:
+        _check_time(named, columns)
     return [
         name if name not in ("member", *named[:index]) else f"member{index + 1}"
         for index, name in enumerate(named)
     ]
+
+
+def _check_flag(named: list[str], columns: list[list[Any]], options: Options) -> None:
+    """People speak first, so a flag that starts true may mark them. Names can tell otherwise."""
+    place = named.index("is_bot")
+    flags = columns[place]
+    if not flags[0] or "text" not in named or "role" in named:
+        return
+    if "author" in named:
+        authors = columns[named.index("author")]
+        others = {name for name, flag in zip(authors, flags, strict=True) if not flag}
+        if len(others) != 1 or options.assistant is not None or role_word(authors[0]):
+            return
+    raise InvalidInputError(
+        "The flag is true on the first message, so it may mark the user or the bot. Give "
+        f"--field is_user={place + 1} or --field is_bot={place + 1}."
+    )
+
+
+def _check_time(named: list[str], columns: list[list[Any]]) -> None:
+    """Telegram's ids are in the range of times in seconds. But they recur, and fall in any year."""
+    place = named.index("time")
+    values = [value for value in columns[place] if value is not None]
+    if not all(isinstance(value, int) and value < 10**10 for value in values):
+        return
+    is_recent = min(values) > _YEAR_2015 and max(values) < time.time() + _YEAR_SECONDS
+    if not is_recent or len(set(values)) * 3 <= len(values):
+        raise InvalidInputError(
+            f"Member {place + 1} of these tuples may be a time or a person's id. Give "
+            f"--field time={place + 1} or --field author_id={place + 1}."
+        )
 
 
 def _kind(column: list[Any]) -> str:
@@ -94,7 +124,11 @@ def _name_texts(columns: list[list[Any]], known: set[str], options: Options) -> 
             columns[1], columns[2], options
         ):
             return ["author", "prompt", "reply"]
-    raise InvalidInputError(
+    raise _unclear()
+
+
+def _unclear() -> InvalidInputError:
+    return InvalidInputError(
         "What the members of these tuples mean is not clear. Number them from 1, as in "
         "--field author=1 --field prompt=2 --field reply=3, or --field role=1 --field text=2."
     )
@@ -111,7 +145,11 @@ def _name_two(
     # A bot may repeat a short reply, so the second is a speaker only if the bot is among them.
     if _names_the_bot(second, options) and not _are_speakers(first, second, options):
         return ["text", "author"]
-    if options.shape == "messages" or "is_bot" in known:
+    if options.shape == "messages":
+        return ["author", "text"]
+    if known & {"is_bot", "is_user"}:
+        if sum(map(is_said, first)) > len(first) * _MOSTLY:
+            raise _unclear()
         return ["author", "text"]
     if not _are_speakers(first, second, options):
         return ["prompt", "reply"]
@@ -141,7 +179,7 @@ def _are_speakers(column: list[Any], said: list[Any], options: Options) -> bool:
     for name, text in zip(column, said, strict=True):
         sayings[name].append(str(text))
     returning = sum(len(texts) for texts in sayings.values() if len(set(texts)) > 1)
-    proper = all(_is_name(name) and re.fullmatch(r"[A-Z]\D+|\S*[_#]\S*", name) for name in sayings)
+    proper = all(is_name(name) and re.fullmatch(r"[A-Z]\D+|\S*[_#]\S*", name) for name in sayings)
     titled = proper and all(word[0].isupper() for name in sayings for word in name.split()[1:])
     return returning * 2 >= len(column) or (titled and len(sayings) > 1)
 
@@ -154,24 +192,4 @@ def _names_the_bot(column: list[Any], options: Options) -> bool:
 
 
 def _share_of_names(column: list[Any]) -> float:
-    return sum(map(_is_name, column)) / len(column)
-
-
-def _is_name(value: object) -> bool:
-    if not isinstance(value, str) or len(value) > 40 or len(value.split()) > 3:
-        return False
-    words = _WORD.findall(value.casefold())
-    return bool(words) and words[0] not in SMALL_TALK and not _SENTENCE.search(value)
-
-
-def read_strings(strings: list[str], options: Options) -> list[dict[str, Any]] | None:
-    """Records for a list such as ["User: hi", "Bot: hello"]. None if nothing says who spoke."""
-    if options.shape == "alternating":
-        halves = ("prompt", "reply")
-        return [{halves[index % 2]: text} for index, text in enumerate(strings)]
-    if options.shape == "pairs" and len(strings) == 2:
-        return [{"prompt": strings[0], "reply": strings[1]}]
-    matches = [match for text in strings if (match := _SAID.fullmatch(text))]
-    if len(matches) < len(strings):
-        return None
-    return [{"speaker": match[1], "text": match[2]} for match in matches]
+    return sum(map(is_name, column)) / len(column)

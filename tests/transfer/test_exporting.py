@@ -1,5 +1,6 @@
 """Export, copy and backup."""
 
+import asyncio
 import csv
 import io
 import json
@@ -7,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from store import SyncHistoryStore, models
+from store import HistoryStore, SyncHistoryStore, models
 from store.db import dumps
 from store.errors import InvalidInputError, StorageError
 from store.transfer import backup, copy, export, import_file
@@ -111,6 +112,15 @@ def test_an_export_joins_a_live_channel_only_with_append(sync, saved, url):
         assert target.stats().input_tokens == sync.stats().input_tokens
 
 
+async def test_imports_of_an_export_at_once_store_it_once(sync, saved, url):
+    async with HistoryStore(url, bot="other") as one, HistoryStore(url, bot="other") as other:
+        await asyncio.gather(one.channels(), other.channels())
+        jobs = (asyncio.to_thread(import_file, h, saved, append=True) for h in (one, other))
+        reports = await asyncio.gather(*jobs)
+
+    assert sorted(report.added for report in reports) == [0, sync.stats().messages]
+
+
 @pytest.mark.parametrize("line_end", [b"\r\n", b"\r"])
 def test_an_export_with_other_line_ends_is_still_one(saved, url, line_end):
     with SyncHistoryStore(url, bot="other") as target:
@@ -131,6 +141,7 @@ def test_a_damaged_export_is_refused_whole(saved, url):
             (text[:-30], "cut short"),
             ("".join(lines[:5] + lines[6:]), "or lost"),
             ("".join(lines[:5] + lines[4:]), "comes twice"),
+            ("".join(lines[:2] + lines[1:]), "comes twice"),
             (text + text, "More follows"),
             (text.replace('"version":1', '"version":2'), "Upgrade"),
             (text.replace('"seq":1,', '"seq":"1",'), "line 4: The field 'seq'"),

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from markupsafe import Markup
 
 from store import HistoryStore, LegacyHistory, SyncHistoryStore
 from store.db.overlap import continued
@@ -74,6 +75,34 @@ def test_a_pinned_system_message_does_not_hide_the_overlap(sync):
         sync.import_legacy({42: [("system", "S"), *(("user", text) for text in window)]})
 
     assert texts(sync) == "S a b c"
+
+
+def test_a_pinned_opening_does_not_hide_the_overlap(sync):
+    for dump in [(0, 1, 2), (0, 2, 3), (0, 2, 3), (0, 3, 4)]:
+        sync.import_legacy(pairs(*dump))
+
+    assert texts(sync) == "q0 a0 q1 a1 q2 a2 q3 a3 q4 a4"
+
+
+def test_a_pair_with_a_known_id_is_there_whole(sync):
+    for name, size in [("ada", 1), ("ada_l", 2)]:
+        rows = [{"name": name, "msg_id": n + 1, "q": f"q{n}", "a": f"a{n}"} for n in range(size)]
+        sync.import_legacy({42: rows})
+
+    assert texts(sync) == "q0 a0 q1 a1"
+
+
+def test_a_pair_that_was_logged_twice_is_stored_once(sync):
+    halves = [("q", "a"), ("q", "a"), ("q", "b"), ("r", "a")]
+    sync.import_legacy({42: [{"message_id": 1, "q": q, "a": a} for q, a in halves]})
+
+    assert texts(sync) == "q a b r a"
+
+
+def test_a_kind_of_str_is_stored_as_its_text(sync):
+    sync.import_legacy({Markup("42"): [{"q": Markup("<b>"), "a": "yo", "name": Markup("Ada")}]})
+
+    assert texts(sync) == "<b> yo"
 
 
 def test_the_same_words_at_another_time_are_a_real_repeat(sync):
