@@ -70,7 +70,8 @@ def _held(old: Sequence[int], new: Sequence[int]) -> int:
     """As `continued`, also for a bot that pins its opening exchange in front of the window."""
     pinned = sum(takewhile(bool, map(eq, old, new)))
     rest = continued(old[pinned:], new[pinned:]) if pinned else 0
-    return max(continued(old, new), pinned + rest if rest >= _TELLING else 0)
+    moved_on = rest >= _TELLING and old[-rest:] == new[pinned : pinned + rest]
+    return max(continued(old, new), pinned + rest if moved_on else 0)
 
 
 def continued(old: Sequence[int], new: Sequence[int]) -> int:

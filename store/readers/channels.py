@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from store import inputs
 from store.errors import InvalidInputError
 from store.readers.lines import Line
-from store.readers.names import ROLES, role_word
+from store.readers.names import ID_DIGITS, ROLES, role_word
 from store.readers.options import Options
 
 _MAX_NAMED = 10
@@ -21,10 +21,13 @@ class Channels:
         self._guilds: dict[str, str] = {}  # the first to have each name
         self._shared: str | None = None
         self._strays = 0
+        self._session_owners: dict[str, str] = {}
         people: dict[str | None, set[str | None]] = {"user": set(), "assistant": set()}
         for line in sample:
             flagged = None if line.is_bot is None else "assistant" if line.is_bot else "user"
-            role = ROLES.get(role_word(line.role) or "", flagged)
+            role = ROLES.get(role_word(line.role or line.author) or "", flagged)
+            if role is None and line.role is None and line.author_id:
+                role = "user"
             people.get(role, set()).add(line.author_id or line.author)
         # Replies that carry a user's id say whose conversation it is, not who spoke.
         self._by_person = bool(people["user"] & people["assistant"] - {None})
@@ -39,14 +42,26 @@ class Channels:
                 )
             return self._given, self._by_person
         channel = line.channel
+        if line.in_session and (line.paired or self._by_person):
+            self._check_session(channel, line.author_id)
         if channel is None and (line.paired or self._by_person):
             channel = line.author_id or line.author
         elif channel and channel.lstrip("-").isdigit():
             self._keyed_by_id = True
         elif channel:
             channel = self._by_name(channel, line.guild_id)
-        self._strays += channel is None and line.table is None
-        return channel or line.table or self._stem, self._by_person
+        self._strays += channel is None and line.fallback is None
+        return channel or line.fallback or self._stem, self._by_person
+
+    def _check_session(self, session: str | None, person: str | None) -> None:
+        """A small number may count each person's own sessions."""
+        if not (session and person and session.isdigit() and len(session) < ID_DIGITS):
+            return
+        if self._session_owners.setdefault(session, person) != person:
+            raise InvalidInputError(
+                f"Several people have a session {session}. Give --field channel=NAME, with the "
+                "person's field to keep them apart, or the session's if they talked together."
+            )
 
     def _by_name(self, name: str, guild: str | None) -> str:
         if len(self._words) < _MAX_NAMED:

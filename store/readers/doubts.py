@@ -3,59 +3,69 @@
 from typing import Any
 
 from store.errors import InvalidInputError
-from store.readers.layouts import Layout
-from store.readers.lines import Line
-from store.readers.names import ID_DIGITS, ROLES, fold, is_name, is_said, role_word
+from store.readers.layouts import PERSON, Layout
+from store.readers.lines import Line, is_blank
+from store.readers.names import FIELDS, ROLES, fold, is_name, is_said, role_word
+
+_SAMPLE = 100
 
 
 class Doubts:
     def __init__(self) -> None:
-        self._roles: set[str | None] = set()
+        self._heard_bot = False
+        self._bots_extras: set[Any] = set()
         self._reply_beside_role: str | None = None
         self._prompts_are_names = True
-        self._other_prompt: tuple[str, str] | None = None
-        self._session_owners: dict[str, str] = {}
+        self._said_beside_name: tuple[str, str] | None = None
+        self._text_beside_prompt: tuple[str, str] | None = None
+        self._prompts_and_texts: list[tuple[str, str]] = []
 
     def see(self, record: dict[Any, Any], layout: Layout, line: Line) -> None:
         """`line` is the record's, before a pair is split."""
-        role = ROLES.get(role_word(line.role) or "")
-        self._roles.add(role)
-        if layout.doubtful and role and fold(str(layout.fields["reply"])) == "reply":
+        if not layout.paired:
+            if ROLES.get(role_word(line.role) or "") == "assistant":
+                self._heard_bot = True
+                self._bots_extras.update(line.metadata or ())
+        elif layout.doubtful and "reply" in layout.guessed and role_word(line.role):
             self._reply_beside_role = layout.fields["reply"]
-        if layout.prompt_may_be_name and self._prompts_are_names:
+        elif layout.guessed.get("prompt") in PERSON and self._prompts_are_names:
+            self._see_person(record, layout)
+        elif layout.guessed.get("prompt") == "prompt" and len(self._prompts_and_texts) < _SAMPLE:
             self._see_prompt(record, layout)
-        if layout.channel_is_session and (layout.paired or role == "user"):
-            self._see_session(line, layout.fields)
 
     def check(self) -> None:
-        if self._reply_beside_role and "assistant" in self._roles:
+        reply = self._reply_beside_role
+        if reply and self._heard_bot and (fold(reply) == "reply" or reply in self._bots_extras):
             raise InvalidInputError(
-                f"The bot has records of its own, yet a user's has a {self._reply_beside_role!r}. "
-                "If that quotes an earlier message, give --shape messages; if it is the bot's "
-                f"answer, give --field reply={self._reply_beside_role}."
+                f"The bot has records of its own, yet a user's has the field {reply!r}. If it "
+                f"holds the bot's answer, give --field reply={reply}; if not, --shape messages."
             )
-        if self._prompts_are_names and self._other_prompt:
-            taken, other = self._other_prompt
-            raise InvalidInputError(
-                f"The field {taken!r} seems to hold names, not prompts. Say which does, as in "
-                f"--field prompt={other} or --field prompt={taken}."
-            )
+        if self._prompts_are_names and self._said_beside_name:
+            raise _which_prompt(*self._said_beside_name)
+        if self._text_beside_prompt:  # a persona varies less than what is said, and a status too
+            prompts, texts = map(set, zip(*self._prompts_and_texts, strict=True))
+            if len(texts) >= len(prompts):
+                raise _which_prompt(*self._text_beside_prompt)
 
-    def _see_prompt(self, record: dict[Any, Any], layout: Layout) -> None:
+    def _see_person(self, record: dict[Any, Any], layout: Layout) -> None:
         taken = layout.fields["prompt"]
         self._prompts_are_names = not is_said(record[taken])
         if is_name(record[taken]) or str(record[taken]).isdigit():
             for name in layout.extra:
                 if is_said(record[name]):
-                    self._other_prompt = taken, name
+                    self._said_beside_name = taken, name
 
-    def _see_session(self, line: Line, fields: dict[str, Any]) -> None:
-        session, person = line.channel, line.author_id
-        if not (session and person and session.isdigit() and len(session) < ID_DIGITS):
-            return
-        if self._session_owners.setdefault(session, person) != person:
-            raise InvalidInputError(
-                f"Several people have a session {session}. To keep each person apart, give "
-                f"--field channel={fields.get('author_id', 'NAME')}; if they talked together, "
-                f"give --field channel={fields['channel']}."
-            )
+    def _see_prompt(self, record: dict[Any, Any], layout: Layout) -> None:
+        taken = layout.fields["prompt"]
+        for name in layout.extra:
+            text = record[name]
+            if fold(str(name)) in FIELDS["text"] and isinstance(text, str) and not is_blank(text):
+                self._text_beside_prompt = taken, name
+                self._prompts_and_texts.append((str(record[taken])[-200:], text[-200:]))
+
+
+def _which_prompt(taken: str, other: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"Which field holds what the user said? Give --field prompt={taken} or "
+        f"--field prompt={other}."
+    )

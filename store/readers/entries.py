@@ -34,7 +34,7 @@ def _entries(
 ) -> Iterator[Entry]:
     clock = Clock(options, lambda: (line.at for line in source(Reading())))
     speakers = Speakers(options, of_platform=of_platform)
-    channels = Channels(options, stem, islice(source(Reading()), _SAMPLE))
+    channels = Channels(options, stem, () if of_platform else islice(source(Reading()), _SAMPLE))
     extras: set[str] = set()
     for line in source(reading):
         try:

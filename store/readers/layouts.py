@@ -9,7 +9,7 @@ from store.readers import names
 from store.readers.names import FIELDS, fold
 
 # On their own these hold what a person said, but in a wider record they may say who it was.
-_PERSON = ("user", "you", "me")
+PERSON = ("user", "you", "me")
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Layout:
     clock_field: Any  # a time of day, kept apart from its date
     kind_fields: tuple[Any, ...]
     uses_tools: bool
-    prompt_may_be_name: bool
-    channel_is_session: bool
+    guessed: dict[str, str]  # the folded names of the fields that the user did not choose
+    other_channels: dict[str, Any]  # by folded name
 
 
 class _Fields:
@@ -46,12 +46,14 @@ class _Fields:
     def take_halves(self) -> bool:
         """Find a prompt and a reply. Says whether there is a plain text field too, or as one."""
         texts = [name for name in FIELDS["text"] if name in self.free]
-        names_model = texts or "prompt" in self.free  # beside these, `model` is no reply
+        # Beside these, `model` is no reply.
+        prompts = (name for name in FIELDS["prompt"] if not name.startswith(("user", "human")))
+        names_model = texts or any(name in self.free for name in prompts)
         replies = (name for name in FIELDS["reply"] if not (name == "model" and names_model))
         has_reply = self.take("reply", replies)
         if texts and not has_reply:
             return False
-        self.take("prompt", (*FIELDS["prompt"], *(texts or _PERSON)))
+        self.take("prompt", (*FIELDS["prompt"], *(texts or PERSON)))
         return bool(texts) and "prompt" not in self.settled
 
 
@@ -84,12 +86,14 @@ def layout_of(
         extra=extra,
         shape=_describe(fields, paired),
         paired=paired,
-        doubtful=doubtful and shape is None and "reply" not in dealt.settled,
+        doubtful=doubtful and shape is None,
         clock_field=clock,
         kind_fields=tuple(free[n] for n in names.KINDS if n in free and "role" not in fields),
         uses_tools=uses_tools,
-        prompt_may_be_name=bool(extra) and guessed.get("prompt") in _PERSON,
-        channel_is_session=guessed.get("channel", "").startswith("session"),
+        guessed=guessed,
+        other_channels={
+            n: free[n] for n in FIELDS["channel"] if n in free and "channel" in guessed
+        },
     )
 
 

@@ -43,7 +43,8 @@ class Line:
     at: object = None
     edited_at: object = None
     channel: str | None = None
-    table: str | None = None  # the channel, if nothing else says
+    fallback: str | None = None  # the channel, if it has no other and no person's
+    in_session: bool = False  # `channel` is a session's id
     guild_id: str | None = None
     dm: bool | None = None
     message_id: str | None = None

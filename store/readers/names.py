@@ -50,7 +50,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     ),
     "edited": _words("editedat editedtimestamp timestampedited"),
     "channel": _words(
-        "channelid chatid threadid conversationid sessionid roomid dialogid channel channelname "
+        "channelid threadid chatid conversationid sessionid roomid dialogid channel channelname "
         "conversation session thread room chat"
     ),
     "guild": _words("guildid serverid"),

@@ -73,7 +73,8 @@ class Records:
         record = _opened(record)
         layout = self.layout(record)
         if layout and layout.doubtful and not _is_pair(record, layout):
-            layout = layout_of(tuple(record), self._given, "messages")
+            given = tuple(choice for choice in self._given if choice[0] != "reply")
+            layout = layout_of(tuple(record), given, "messages")
         if layout is None:
             raise unknown_fields(record)
         if self._unused:
@@ -84,6 +85,9 @@ class Records:
             line.at = f"{line.at} {record[layout.clock_field] or ''}"
         if layout.extra:
             _keep_extras(line, record, layout)
+        if layout.other_channels:
+            _refine_channel(line, record, layout)
+        line.in_session = layout.guessed.get("channel") in ("session", "sessionid")
         self._doubts.see(record, layout, line)
         if layout.paired:
             return _halves(line, {meaning: record[name] for meaning, name in layout.fields.items()})
@@ -117,17 +121,20 @@ def _opened(record: dict[Any, Any]) -> dict[Any, Any]:
 
 def _is_pair(record: dict[Any, Any], layout: Layout) -> bool:
     """Beside a plain `text`, a `reply` may be an id and `bot` a flag. The values tell."""
-    reply = record[layout.fields["reply"]]
+    fields = layout.fields
+    role = role_word(record[fields["role"]]) if "role" in fields else None
+    if role and names.ROLES.get(role) != "user":
+        return False
+    if "reply" not in layout.guessed:
+        return True
+    if layout.guessed["prompt"] not in FIELDS["text"]:  # a text beside both halves
+        return not (role or isinstance(record[fields["prompt"]], int))
+    reply = record[fields["reply"]]
     if isinstance(reply, int) or str(reply).casefold() in ("true", "false"):
         return False
-    if fold(str(layout.fields["reply"])) == "bot" and reply in ("0", "1"):
+    if layout.guessed["reply"] == "bot" and reply in ("0", "1"):
         return False
-    if "role" not in layout.fields:
-        return True
-    role = role_word(record[layout.fields["role"]])
-    if role and fold(str(layout.fields["prompt"])) not in FIELDS["text"]:
-        return False  # it has a role and a text, whatever else it has
-    return role in (None, "user", "human") and isinstance(reply, str) and not is_blank(reply)
+    return "role" not in fields or (isinstance(reply, str) and not is_blank(reply))
 
 
 def _line(record: dict[Any, Any], layout: Layout, place: str) -> Line:
@@ -208,6 +215,19 @@ def _keep_extras(line: Line, record: dict[Any, Any], layout: Layout) -> None:
         for name, value in extras.items()
         if value not in (None, "", [], {}) and name not in names.TOOL_FIELDS
     } or None
+
+
+def _refine_channel(line: Line, record: dict[Any, Any], layout: Layout) -> None:
+    others = {
+        name: _reference(record[field], "channel")
+        for name, field in layout.other_channels.items()
+        if type(record[field]) in (str, int)
+    }
+    chat = others.get("chatid")
+    # A thread's number is unique only within its chat.
+    if chat and layout.guessed["channel"] == "threadid" and (line.channel or "0").isdigit():
+        line.channel = f"{chat}/{line.channel}" if line.channel else chat
+    line.fallback = next(filter(None, others.values()), None)
 
 
 def _halves(line: Line, found: dict[str, Any]) -> list[Line]:

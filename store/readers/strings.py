@@ -7,6 +7,7 @@ from typing import Any
 from store.readers.names import ROLES, role_word
 from store.readers.options import Options
 
+_BOTS = ("assistant", "bot", "ai")
 _SAID = re.compile(r"\s*([^:\n]{1,40}):\s(.*)", re.DOTALL)
 _NEXT_SPEAKER = re.compile(r"\r?\n *([^:\n]{1,40}):\s")
 
@@ -28,18 +29,18 @@ def read(strings: list[str], options: Options) -> list[dict[str, Any]] | None:
 
 def _replier(said: list[tuple[str, str]], options: Options) -> str | None:
     """Who answers inside the strings, if each holds a whole exchange: "User: hi\\nBot: yo"."""
-
-    def is_bot(name: str) -> bool:
-        word = role_word(name)
-        is_role = word is not None and ROLES.get(word, "assistant") == "assistant"
-        return is_role or name.casefold() in options.assistants
-
+    ours = {*_BOTS, *options.assistants}
     starters = {speaker for speaker, _ in said}
-    if options.assistant is False or any(map(is_bot, starters)):
+    has_own_strings = any(
+        name.casefold() in ours or ROLES.get(role_word(name) or "") == "assistant"
+        for name in starters
+    )
+    if options.assistant is False or options.shape == "messages" or has_own_strings:
         return None
     inside = Counter(n for _, text in said for n in dict.fromkeys(_NEXT_SPEAKER.findall(text)))
     in_all = [name for name, count in inside.items() if count == len(said) > 1]
-    found: list[str] = [*filter(is_bot, inside), *(n for n in in_all if n not in starters)]
+    found: list[str] = [name for name in inside if name.casefold() in ours]
+    found += [name for name in in_all if name not in starters]
     return found[0] if found else None
 
 

@@ -12,6 +12,7 @@ from store.readers.lines import SCALARS, Line, as_id, at_place, unwrap
 from store.readers.names import FIELDS, ID_DIGITS, WRAPPER, fold, role_word
 from store.readers.options import Options
 from store.readers.records import Records, holds_messages, unknown_fields
+from store.readers.times import looks_like_time
 from store.readings import Reading
 
 _MAX_NAMED = 10
@@ -77,16 +78,16 @@ class Tree:
                 item, f"{conversation.place}[{index}]", conversation.has_roles
             ):
                 if conversation.is_table:
-                    line.table = key
+                    line.fallback = line.fallback or key
                 elif key and not (line.channel and records_decide):
                     if line.channel not in (None, key):
                         named.add(line.channel)
                         line.metadata = {"channel": line.channel} | (line.metadata or {})
-                    line.channel = key
+                    line.channel, line.in_session = key, False
                 line.guild_id = line.guild_id or conversation.guild_id
                 yield line
         # Under a person's id, it is their history wherever they spoke.
-        if len(named) > 1 and not any(map(_is_number, conversation.path)):
+        if len(named) > 1 and not any(map(_may_be_id, conversation.path)):
             problem = (
                 "These records name several channels. To put each in its own, give --field "
                 f"channel=NAME with their field's name; to keep them in {key!r}, --field channel="
@@ -277,6 +278,10 @@ def _is_flat_dict(item: object) -> bool:
 
 def _is_number(step: str) -> bool:
     return step.lstrip("-").isdigit()
+
+
+def _may_be_id(step: str) -> bool:
+    return any(map(str.isdigit, step)) and not looks_like_time(step)
 
 
 def _is_platform_id(step: str) -> bool:

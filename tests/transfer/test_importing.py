@@ -84,6 +84,10 @@ def test_a_pinned_opening_does_not_hide_the_overlap(sync):
     assert texts(sync) == "q0 a0 q1 a1 q2 a2 q3 a3 q4 a4"
 
 
+def test_a_fresh_start_that_repeats_the_middle_is_new(sync):
+    assert [sync.import_legacy(pairs(*dump)).added for dump in [(0, 1, 2, 3), (0, 2)]] == [8, 4]
+
+
 def test_a_pair_with_a_known_id_is_there_whole(sync):
     for name, size in [("ada", 1), ("ada_l", 2)]:
         rows = [{"name": name, "msg_id": n + 1, "q": f"q{n}", "a": f"a{n}"} for n in range(size)]

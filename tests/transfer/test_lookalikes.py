@@ -33,7 +33,20 @@ def notes(data):
     ("data", "expected"),
     [
         ([ASK | {"chat_id": n, "thread_id": None} for n in (5, 6)], ["5", "6"]),
-        ([ASK | {"chat_id": n, "thread_id": 2} for n in (5, 6)], ["5", "6"]),
+        ([ASK | {"chat_id": n, "thread_id": 2} for n in (5, 6)], ["5/2", "6/2"]),
+        ([ASK | {"chat_id": 5, "thread_id": n} for n in (2, "t_9")], ["5/2", "t_9"]),
+        ([ASK | {"thread_id": None, "channel": name} for name in "ab"], ["a", "b"]),
+        ([PAIR | {"channel_id": None, "channel": "DM", "user_id": n} for n in (5, 6)], ["5", "6"]),
+        ({n: [PAIR | {"session_id": 1, "user_id": n}] for n in (5, 6)}, ["5", "6"]),
+        ({"U012AB": [ASK | {"channel": name} for name in ("C01", "C02")]}, ["U012AB"]),
+        (
+            [{"user_id": n, "sender": s, "text": "hi"} for n in (5, 6) for s in ("user", "bot")],
+            ["5", "6"],
+        ),
+        (
+            [{"user_id": n, "sender": s, "text": "hi"} for n in (5, 6) for s in ("Ada", "bot")],
+            ["5", "6"],
+        ),
         ({"rows": [ASK | {"chat_id": n} for n in (5, 6)]}, ["5", "6"]),
         ({"_default": {"1": ASK | {"chat_id": 5}, "2": ASK | {"chat_id": 6}}}, ["5", "6"]),
         ({"data": [PAIR | {"user_id": n} for n in (5, 6)]}, ["5", "6"]),
@@ -51,6 +64,7 @@ def test_separate_chats_stay_apart(data, expected):
 @pytest.mark.parametrize(
     ("data", "apart", "together", "key"),
     [
+        ({"2026-03-01": [ASK | {"chat_id": n} for n in (5, 6)]}, "chat_id", "", "2026-03-01"),
         ({"monday": [ASK | {"chat_id": n} for n in (5, 6)]}, "chat_id", "", "monday"),
         ([PAIR | {"session_id": 1, "user_id": n} for n in (5, 6)], "user_id", "session_id", "1"),
     ],
@@ -123,6 +137,17 @@ def test_what_is_plain_raises_no_doubt(conversation):
     ("conversation", "named", "options"),
     [
         ([ASK | {"reply": "what I quote"}, ANSWER], "--shape messages", {"shape": "messages"}),
+        ([r | {"assistant": "Pip"} for r in (ASK, ANSWER)], "--shape", {"shape": "messages"}),
+        (
+            [{"question": "hi", "model": "gpt-4o", "result": "Hello!"}],
+            "--field reply=",
+            {"fields": {"reply": "result"}},
+        ),
+        (
+            [{"prompt": "You are Pip.", "message": "hi", "response": "Hello!"}],
+            "--field prompt=message",
+            {"fields": {"prompt": "message"}},
+        ),
         (
             [("Ada", "hi", True), ("Pip", "Hello!", False)],
             "--field is_user=3",
@@ -164,7 +189,21 @@ def test_strings_that_hold_exchanges_with_a_named_bot_are_split():
     assert said(data, assistant="Pip") == HI * 2
 
 
+def test_a_named_reply_field_leaves_the_bots_own_records_to_it():
+    data = [ASK | {"reply": "Hello!"}, ANSWER | {"reply": None}]
+
+    assert said(data, fields={"reply": "reply"}) == [*HI, HI[1]]
+
+
+def test_a_status_beside_a_pair_is_no_prompt():
+    data = [{"prompt": f"{n}+{n}", "response": n + n, "message": "ok"} for n in (1, 2)]
+
+    assert [text for _, text in said(data)] == ["1+1", "2", "2+2", "4"]
+
+
 def test_a_quoted_reply_stays_in_its_message():
+    assert said({1: ["User: which?\nModel: T480"]}) == [("user", "which?\nModel: T480")]
+    assert said({1: ["User: see\nBot: no"]}, shape="messages") == [("user", "see\nBot: no")]
     assert said({1: ["User: see\nBot: no", "Bot: Yes"]})[0] == ("user", "see\nBot: no")
 
 
