@@ -14,6 +14,8 @@ from store.db.staging import Staged, mark
 
 # One message in common may well be chance.
 _TELLING = 2
+# After a reset, people do say the same few things again.
+_TELLING_BEHIND_A_PIN = 4
 
 _IS_IMPORTED = exists().where(
     import_runs.c.channel_id == messages.c.channel_id,
@@ -68,10 +70,13 @@ def measure(conn: Connection, channel: Row[Any], incoming: Iterable[Staged]) -> 
 
 def _held(old: Sequence[int], new: Sequence[int]) -> int:
     """As `continued`, also for a bot that pins its opening exchange in front of the window."""
+    held = continued(old, new)
     pinned = sum(takewhile(bool, map(eq, old, new)))
-    rest = continued(old[pinned:], new[pinned:]) if pinned else 0
-    moved_on = rest >= _TELLING and old[-rest:] == new[pinned : pinned + rest]
-    return max(continued(old, new), pinned + rest if moved_on else 0)
+    if held or not pinned:
+        return held
+    shared = new[pinned : pinned + continued(old[pinned:], new[pinned:])]
+    moved_on = len(set(shared)) >= _TELLING_BEHIND_A_PIN and old[-len(shared) :] == shared
+    return pinned + len(shared) if moved_on else 0
 
 
 def continued(old: Sequence[int], new: Sequence[int]) -> int:

@@ -1,13 +1,15 @@
 """Signs that a field was taken for what it is not, which show only over many records."""
 
+import re
 from typing import Any
 
 from store.errors import InvalidInputError
 from store.readers.layouts import PERSON, Layout
 from store.readers.lines import Line, is_blank
-from store.readers.names import FIELDS, ROLES, fold, is_name, is_said, role_word
+from store.readers.names import FIELDS, ROLES, fold, is_said, role_word
 
 _SAMPLE = 100
+_HANDLE = re.compile(r"[\w.#@-]+", re.ASCII)
 
 
 class Doubts:
@@ -50,7 +52,7 @@ class Doubts:
     def _see_person(self, record: dict[Any, Any], layout: Layout) -> None:
         taken = layout.fields["prompt"]
         self._prompts_are_names = not is_said(record[taken])
-        if is_name(record[taken]) or str(record[taken]).isdigit():
+        if _HANDLE.fullmatch(str(record[taken])):
             for name in layout.extra:
                 if is_said(record[name]):
                     self._said_beside_name = taken, name

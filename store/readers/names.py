@@ -76,10 +76,12 @@ MODELS = _words("gpt chatgpt openai gemini bard claude llama agent")
 # Keys that only wrap conversations, and so are no part of a channel's name.
 WRAPPER = re.compile(
     r".*(histor(y|ies)|messages|conversations?|memor(y|ies)|contexts?)"
-    r"|(chat)?logs?|chats?|data|msgs|turns|exchanges|entries|items|records|rows|results"
-    r"|dialog(ue)?s?|contents"
+    r"|(chat)?logs?|chats?|data|msgs|turns|exchanges|entries|items|records|dialog(ue)?s?|contents"
     r"|users|channels|guilds|servers|threads|sessions|default"
 )
+
+# Keys of a table, whose records may belong to many conversations. `_default` is TinyDB's.
+TABLES = _words("rows records results items entries data log logs _default")
 
 # What a log or a table writes where there is no value.
 ABSENT = frozenset(("none", "null", "nan", "n/a", "undefined", "\\n"))

@@ -123,18 +123,20 @@ def _is_pair(record: dict[Any, Any], layout: Layout) -> bool:
     """Beside a plain `text`, a `reply` may be an id and `bot` a flag. The values tell."""
     fields = layout.fields
     role = role_word(record[fields["role"]]) if "role" in fields else None
-    if role and names.ROLES.get(role) != "user":
-        return False
+    is_users = role is None or names.ROLES.get(role) == "user"
     if "reply" not in layout.guessed:
-        return True
+        return is_users
     if layout.guessed["prompt"] not in FIELDS["text"]:  # a text beside both halves
-        return not (role or isinstance(record[fields["prompt"]], int))
+        if all(is_blank(record[n]) for n in layout.extra if fold(str(n)) in FIELDS["text"]):
+            return True
+        are_counts = all(str(record[fields[half]]).isdigit() for half in ("prompt", "reply"))
+        return is_users and not (are_counts or (role and "content" in record))
     reply = record[fields["reply"]]
     if isinstance(reply, int) or str(reply).casefold() in ("true", "false"):
         return False
     if layout.guessed["reply"] == "bot" and reply in ("0", "1"):
         return False
-    return "role" not in fields or (isinstance(reply, str) and not is_blank(reply))
+    return "role" not in fields or (is_users and isinstance(reply, str) and not is_blank(reply))
 
 
 def _line(record: dict[Any, Any], layout: Layout, place: str) -> Line:

@@ -9,7 +9,7 @@ from store import inputs
 from store.errors import InvalidInputError
 from store.readers import strings, tuples
 from store.readers.lines import SCALARS, Line, as_id, at_place, unwrap
-from store.readers.names import FIELDS, ID_DIGITS, WRAPPER, fold, role_word
+from store.readers.names import FIELDS, ID_DIGITS, TABLES, WRAPPER, fold, role_word
 from store.readers.options import Options
 from store.readers.records import Records, holds_messages, unknown_fields
 from store.readers.times import looks_like_time
@@ -71,7 +71,9 @@ class Tree:
 
     def lines(self, conversation: Conversation) -> Iterator[Line]:
         key = conversation.channel
-        records_decide = (self._options.fields or {}).get("channel")
+        # Under a person's id, it is their history wherever they spoke.
+        is_under_id = any(map(_may_be_id, conversation.path))
+        records_decide = not is_under_id and (self._options.fields or {}).get("channel")
         named = set()
         for index, item in enumerate(conversation.items):
             for line in self.read_item(
@@ -86,8 +88,7 @@ class Tree:
                     line.channel, line.in_session = key, False
                 line.guild_id = line.guild_id or conversation.guild_id
                 yield line
-        # Under a person's id, it is their history wherever they spoke.
-        if len(named) > 1 and not any(map(_may_be_id, conversation.path)):
+        if len(named) > 1 and not is_under_id:
             problem = (
                 "These records name several channels. To put each in its own, give --field "
                 f"channel=NAME with their field's name; to keep them in {key!r}, --field channel="
@@ -248,7 +249,7 @@ class Tree:
         for conversation in found:
             steps = [step for step in conversation.path if not WRAPPER.fullmatch(fold(step))]
             if len(conversation.path) == 1 and not _is_history(conversation.path[0]):
-                conversation.is_table = not steps and len(found) == 1
+                conversation.is_table = len(found) == 1 and conversation.path[0].lower() in TABLES
                 steps = list(conversation.path)  # a channel may well be called "chat"
             if len(steps) == 2 and all(map(_is_platform_id, steps)):
                 conversation.guild_id = steps.pop(0)

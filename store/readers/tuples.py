@@ -71,13 +71,12 @@ def _check_flag(named: list[str], columns: list[list[Any]], options: Options) ->
 
 
 def _check_time(named: list[str], columns: list[list[Any]]) -> None:
-    """Telegram's ids are in the range of times in seconds. But they recur, and fall in any year."""
+    """Telegram's ids are in the range of times in seconds. But they fall in any year."""
     place = named.index("time")
     values = [value for value in columns[place] if value is not None]
     if not all(isinstance(value, int) and value < 10**10 for value in values):
         return
-    is_recent = min(values) > _YEAR_2015 and max(values) < time.time() + _YEAR_SECONDS
-    if not is_recent or len(set(values)) * 3 <= len(values):
+    if min(values) < _YEAR_2015 or max(values) > time.time() + _YEAR_SECONDS:
         raise InvalidInputError(
             f"Member {place + 1} of these tuples may be a time or a person's id. Give "
             f"--field time={place + 1} or --field author_id={place + 1}."

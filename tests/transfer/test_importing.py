@@ -78,14 +78,20 @@ def test_a_pinned_system_message_does_not_hide_the_overlap(sync):
 
 
 def test_a_pinned_opening_does_not_hide_the_overlap(sync):
-    for dump in [(0, 1, 2), (0, 2, 3), (0, 2, 3), (0, 3, 4)]:
+    for dump in [(0, 1, 2, 3), (0, 2, 3, 4), (0, 2, 3, 4)]:
         sync.import_legacy(pairs(*dump))
 
     assert texts(sync) == "q0 a0 q1 a1 q2 a2 q3 a3 q4 a4"
 
 
-def test_a_fresh_start_that_repeats_the_middle_is_new(sync):
-    assert [sync.import_legacy(pairs(*dump)).added for dump in [(0, 1, 2, 3), (0, 2)]] == [8, 4]
+@pytest.mark.parametrize(
+    ("first", "later", "added"),
+    [((0, 1, 2, 3, 4), (0, 2, 3), 6), ((0, 1, 2), (0, 2, 3), 6), ((0, 1, 2, 0), (0, 2, 0), 4)],
+)
+def test_repeats_are_not_taken_for_a_pinned_opening(sync, first, later, added):
+    sync.import_legacy(pairs(*first))
+
+    assert sync.import_legacy(pairs(*later)).added == added
 
 
 def test_a_pair_with_a_known_id_is_there_whole(sync):

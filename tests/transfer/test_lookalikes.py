@@ -50,7 +50,8 @@ def notes(data):
         ({"rows": [ASK | {"chat_id": n} for n in (5, 6)]}, ["5", "6"]),
         ({"_default": {"1": ASK | {"chat_id": 5}, "2": ASK | {"chat_id": 6}}}, ["5", "6"]),
         ({"data": [PAIR | {"user_id": n} for n in (5, 6)]}, ["5", "6"]),
-        ({"default": [ASK, ANSWER]}, ["default"]),
+        ({"default": [ASK | {"channel": "tea"}, ANSWER]}, ["default"]),
+        ({"chat": [PAIR | {"name": name} for name in ("Ada", "Bo")]}, ["chat"]),
         ([ASK | {"guild_id": n, "channel": "tea"} for n in (8, 9, 8)], ["tea", "9/tea"]),
         ([PAIR | {"channel_id": "None", "user_id": n} for n in (5, 6)], ["5", "6"]),
         ([PAIR | {"session_id": "f3a9", "user_id": n} for n in (5, 6)], ["f3a9"]),
@@ -125,6 +126,8 @@ def test_a_role_and_a_text_win_over_other_fields(extras):
         [{"user": "hi", "bot": "Hello!", "mood": "calm, happy"}],
         [("Ada", "hi", False), ("Pip", "Hello!", True)],
         [(1_772_366_400, "hi", "Hello!")],
+        [{"role": "user", "content": "", "question": "hi", "answer": "Hello!"}],
+        [{"role": "user", "text": "hi Hello!", "question": "hi", "answer": "Hello!"}],
         [ASK, {"role": "model", "parts": ["Hel", "lo!"]}],
     ],
     ids=str,
@@ -171,9 +174,11 @@ def test_a_doubt_names_its_way_out(conversation, named, options):
     assert said({1: conversation}, **options) == HI
 
 
-def test_a_number_that_recurs_is_not_taken_for_a_time():
-    with pytest.raises(InvalidInputError, match="--field author_id=1"):
-        said({1: [(1_700_000_000, "hi", "Hello!")] * 3})
+@pytest.mark.parametrize("prompt", ["pizza recipe", "你好"])
+def test_a_short_prompt_is_not_taken_for_a_name(prompt):
+    data = [{"user": prompt, "bot": "Here.", "system": "Be kind."}]
+
+    assert said(data)[0] == ("user", prompt)
 
 
 def test_a_window_that_starts_with_the_bot_is_told_by_its_people():
