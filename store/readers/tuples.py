@@ -61,7 +61,7 @@ def _check_flag(named: list[str], columns: list[list[Any]], options: Options) ->
         return
     if "author" in named:
         authors = columns[named.index("author")]
-        others = {name for name, flag in zip(authors, flags, strict=True) if not flag}
+        others = {str(name) for name, flag in zip(authors, flags, strict=True) if not flag}
         if len(others) != 1 or options.assistant is not None or role_word(authors[0]):
             return
     raise InvalidInputError(

@@ -187,6 +187,11 @@ def test_a_window_that_starts_with_the_bot_is_told_by_its_people():
     assert [role for role, _ in found] == ["assistant", "user", "user"]
 
 
+def test_a_list_in_a_names_place_is_refused():
+    with pytest.raises(InvalidInputError):
+        said({1: [("Ada", "hi", True), (["Pip"], "Hello!", False)]})
+
+
 def test_strings_that_hold_exchanges_with_a_named_bot_are_split():
     data = {1: ["Ada: hi\nPip: Hello!"] * 2}
     with pytest.raises(InvalidInputError, match="--assistant"):
