@@ -11,7 +11,7 @@ from store.context.sizes import body_tokens
 from store.errors import InvalidInputError
 from store.readings import Entry
 
-BATCH = 5_000
+BATCH = 2_000
 BATCH_CHARACTERS = 10_000_000
 _TURN = 200
 

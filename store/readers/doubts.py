@@ -25,7 +25,8 @@ class Doubts:
     def see(self, record: dict[Any, Any], layout: Layout, line: Line) -> None:
         """`line` is the record's, before a pair is split."""
         if not layout.paired:
-            if ROLES.get(role_word(line.role) or "") == "assistant":
+            is_news = line.metadata or not self._heard_bot
+            if is_news and ROLES.get(role_word(line.role) or "") == "assistant":
                 self._heard_bot = True
                 self._bots_extras.update(line.metadata or ())
         elif layout.doubtful and "reply" in layout.guessed and role_word(line.role):

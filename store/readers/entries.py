@@ -99,7 +99,8 @@ def _body(line: Line, role: Role) -> Body:
     if line.wire:
         wire = line.wire | {"role": role} if "role" in line.wire else line.wire
         return providers.read_messages([wire])[0]
-    return providers.read_content(role, _content(line.content, role))
+    content = line.content if type(line.content) is str else _content(line.content, role)
+    return providers.read_content(role, content)
 
 
 def _content(value: object, role: Role, depth: int = 0) -> str | list[Any]:

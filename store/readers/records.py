@@ -150,7 +150,7 @@ def _line(record: dict[Any, Any], layout: Layout, place: str) -> Line:
         elif meaning == "time":
             line.at = value
         elif meaning == "role":
-            line.role = str(unwrap(value)).strip() or None
+            line.role = (value if type(value) is str else str(unwrap(value))).strip() or None
         elif meaning == "author":
             _set_author(line, value)
         elif meaning in _IDS:
