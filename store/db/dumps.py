@@ -26,7 +26,7 @@ TABLES: dict[str, Table] = {
 }
 # Keys of the database's own, and what can be derived again.
 _LEFT_OUT = ("id", "bot", "key", "channel_id", "day", "indexed_seq", "index_version")
-_PAGE = 200
+_PAGE = 100
 
 LOG_COLUMNS = (
     *("channel", "guild_id", "is_dm", "seq", "role", "author_id", "author", "text", "tokens"),

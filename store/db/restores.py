@@ -29,6 +29,7 @@ from store.readings import Preview
 Numbered = tuple[int, Record]
 
 _JSON_TYPES = {"blocks": list, "metadata": dict, "raw_usage": dict, "pruning": object}
+_LONG = ("text", "blocks", "metadata")
 _SAME_TURN = ("called_at", "model", "label", "input_tokens", "output_tokens")
 
 
@@ -144,7 +145,7 @@ def _runs(records: Iterable[Numbered]) -> Iterator[tuple[Table, list[Numbered]]]
         if not isinstance(kind, str) or kind not in TABLES:
             raise InvalidInputError(f"line {number}: This is no record of an export.")
         batch.append((number, record))
-        characters += len(str(record.get("blocks") or record.get("text")))
+        characters += sum(len(str(record.get(name))) for name in _LONG)
     if batch:
         yield TABLES[kind], batch
 
@@ -229,7 +230,7 @@ def _staged(row: Record) -> Staged:
     return Staged(
         record=0,
         mark=staging.mark(row["role"], row["text"], row["blocks"]),
-        characters=sum(len(row[name] or "") for name in ("text", "blocks", "metadata")),
+        characters=sum(len(row[name] or "") for name in _LONG),
         dm=None,
         guild_id=None,
         calls=tuple((part.id, part.name) for part in parts if part.kind == "call"),

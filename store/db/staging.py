@@ -12,7 +12,7 @@ from store.errors import InvalidInputError
 from store.readings import Entry
 
 BATCH = 2_000
-BATCH_CHARACTERS = 10_000_000
+BATCH_CHARACTERS = 2_000_000
 _TURN = 200
 
 

@@ -16,6 +16,7 @@ from store.readings import Reading
 
 _PLATFORMS = {"DiscordChatExporter JSON": discord, "Telegram Desktop JSON": telegram}
 _SAMPLE = 500
+_SAMPLE_CHARACTERS = 5_000_000
 _CONTAINERS = frozenset((dict, list))
 
 
@@ -54,7 +55,7 @@ def read_stream(
     def lines(reading: Reading) -> Iterator[Line]:
         tree = Tree(options, reading, stem)
         sample = Tree(options, Reading(), stem)
-        first = enumerate(islice(values(), _SAMPLE), 1)
+        first = enumerate(_sample(values()), 1)
         tree.learn_tuples([found for n, entry in first for found in _on_line(sample, n, *entry)])
         anything = False
         for position, (place, value) in enumerate(values(), 1):
@@ -72,6 +73,15 @@ def read_stream(
         tree.records.check()
 
     return settle(lines, Reading(), options, stem)
+
+
+def _sample(values: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    room = _SAMPLE_CHARACTERS
+    for place, value in islice(values, _SAMPLE):
+        yield place, value
+        room -= len(str(value))
+        if room < 0:
+            return
 
 
 def _on_line(tree: Tree, position: int, place: str, value: object) -> list[Conversation]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import tracemalloc
 from collections import defaultdict, deque
 from datetime import UTC, datetime
 
@@ -291,6 +292,21 @@ def test_a_long_import_reports_progress(sync, tmp_path, monkeypatch):
         ("Storing", 8),
         ("Storing", 10),
     ]
+
+
+def test_long_records_are_not_all_held_at_once(sync, tmp_path, monkeypatch):
+    limits = ("readers.sources._SAMPLE_CHARACTERS", "db.staging.BATCH_CHARACTERS")
+    for name in (*limits, "db.spool._FLUSH_BYTES"):
+        monkeypatch.setattr(f"store.{name}", 100_000)
+    path = tmp_path / "long.jsonl"
+    path.write_text(f'{{"role": "user", "content": "hi", "page": "{"x" * 50_000}"}}\n' * 200)
+    sync.add(1, "so that the vocabulary is loaded")
+    tracemalloc.start()
+    try:
+        assert import_file(sync, path).added == 200
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 2
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_missing_file_is_named(sync):
