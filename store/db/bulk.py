@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection
@@ -13,14 +12,17 @@ from store.db.staging import Staged
 
 
 def claim_channels(conn: Connection, rows: Iterable[Mapping[str, Any]]) -> set[str]:
-    """Insert the rows of new channels and lock the others, in order. Gives the new ones' keys."""
+    """Insert the rows of new channels and lock the others. Gives the new ones' keys.
+
+    They go in the order given. That of keys rules out deadlock, but an export must keep its own.
+    """
     # An update that matches nothing still locks.
     claim = upsert(conn, channels).on_conflict_do_update(
         index_elements=["bot", "key"],
         set_={"last_seq": channels.c.last_seq},
         where=channels.c.last_seq.is_(None),
     )
-    return set(conn.scalars(claim.returning(channels.c.key), sorted(rows, key=itemgetter("key"))))
+    return set(conn.scalars(claim.returning(channels.c.key), list(rows)))
 
 
 def append(conn: Connection, tips: Mapping[str, appends.Tip], batch: Sequence[Staged]) -> None:

@@ -112,6 +112,16 @@ def test_an_export_joins_a_live_channel_only_with_append(sync, saved, url):
         assert target.stats().input_tokens == sync.stats().input_tokens
 
 
+def test_channels_come_back_in_the_order_that_they_began(sync, url, tmp_path):
+    for key in ("z", "a", "m"):
+        sync.add(key, "hi")
+    export(sync, tmp_path / "first.jsonl")
+    with SyncHistoryStore(url, bot="other") as target:
+        import_file(target, tmp_path / "first.jsonl")
+
+        assert exported(target) == exported(sync)
+
+
 async def test_imports_of_an_export_at_once_store_it_once(sync, saved, url):
     async with HistoryStore(url, bot="other") as one, HistoryStore(url, bot="other") as other:
         await asyncio.gather(one.channels(), other.channels())
