@@ -19,12 +19,12 @@ from store.errors import (
     StorageError,
     UnavailableError,
 )
+from store.history import HistoryStore
 from store.readings import ImportReport
-from store.repository import HistoryStore
 from store.sync import SyncHistoryStore
 from store.values import Channel, Id, Message, Role, Stats, Usage
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BudgetError",

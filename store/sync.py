@@ -8,11 +8,13 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
+from store import streaming
 from store.db.engine import address, waiting
+from store.db.engine.database import Database
 from store.db.messages import log
-from store.repository import HistoryStore
+from store.errors import InvalidInputError
+from store.history import HistoryStore
 from store.values import Id, Message
-from store.verbs import streaming
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -64,7 +66,7 @@ class SyncHistoryStore:
         prices: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
         self._store = HistoryStore(url, bot=bot, migrate=migrate, timeout=timeout, prices=prices)
-        self.storage = self._store.storage
+        self.scope = self._store.scope
 
     @property
     def bot(self) -> str:
@@ -83,7 +85,7 @@ class SyncHistoryStore:
         """The same verbs inside your own transaction, which you commit or roll back."""
         store = copy.copy(self)
         store._store = copy.copy(self._store)
-        store.storage = store._store.storage = self.storage.using(connection, blocking=True)
+        store.scope = store._store.scope = self.scope.using(connection, blocking=True)
         return store
 
     def _walk(self, pages: log.Pages) -> Iterator[Message]:
@@ -118,3 +120,23 @@ class SyncHistoryStore:
     rewind = _blocking(HistoryStore.rewind)
     fork = _blocking(HistoryStore.fork)
     delete_channel = _blocking(HistoryStore.delete_channel)
+
+
+Store = HistoryStore | SyncHistoryStore
+
+
+def async_twin(history: Store) -> HistoryStore:
+    """The same store with verbs that can be awaited, or run by `waiting.block`."""
+    if isinstance(history, HistoryStore):
+        return history
+    if isinstance(history, SyncHistoryStore):
+        return history._store
+    raise InvalidInputError(
+        f"Pass a HistoryStore or a SyncHistoryStore, not {type(history).__name__}."
+    )
+
+
+def database_of(history: Store) -> Database:
+    database = async_twin(history).scope.database
+    database.require_own("Pass the store itself. Only its verbs can run in `using`.")
+    return database

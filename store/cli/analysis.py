@@ -22,7 +22,7 @@ from store.db.analytics.views import Scope
 from store.db.engine.database import Database
 from store.errors import InvalidInputError
 from store.providers.prices import Prices
-from store.stores import database_of
+from store.sync import database_of
 
 app = typer.Typer()
 

@@ -14,7 +14,7 @@ from store.cli.output import print_json, print_table, say, warn
 from store.db.analytics import checks
 from store.db.erasure.forgetting import Erased
 from store.errors import InvalidInputError
-from store.stores import database_of
+from store.sync import database_of
 
 app = typer.Typer()
 

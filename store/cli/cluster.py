@@ -14,7 +14,7 @@ from store.db.engine.address import SqliteAddress
 from store.db.engine.backend import Backend, Link, explained
 from store.db.engine.database import Database
 from store.errors import InvalidInputError, UnavailableError
-from store.stores import database_of
+from store.sync import database_of
 
 app = typer.Typer()
 

@@ -13,7 +13,7 @@ from store.cli.options import Author, Bot, Db, Guild, Json, Owner, Since, Until,
 from store.cli.output import print_json, print_messages, print_table, say, warn
 from store.db.engine import address, schema
 from store.errors import InvalidInputError
-from store.stores import database_of
+from store.sync import database_of
 
 app = typer.Typer()
 

@@ -11,8 +11,7 @@ from store import inputs
 from store.analytics import formats
 from store.db.analytics import days, transcripts
 from store.providers.parts import Part, words
-from store.stores import database_of
-from store.sync import SyncHistoryStore
+from store.sync import SyncHistoryStore, database_of
 from store.values import Block, Message
 
 _LONGEST_BLOCK = 300  # in characters. A web search alone can bring 100,000.

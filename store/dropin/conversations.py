@@ -67,7 +67,7 @@ class ConversationHistory:
     ) -> list[tuple[str, str, bool]]:
         """`(author, content, is_bot)` for the last messages, oldest first."""
         key, limit = _key(channel_id), inputs.count(max_messages, "max_messages")
-        said = self.store.storage.on(key).fetch(tail.recent, self._bot, key, limit, "said").result()
+        said = self.store.scope.on(key).fetch(tail.recent, self._bot, key, limit, "said").result()
         return [(m.author or "", m.text[: self._max_chars], m.role == "assistant") for m in said]
 
     def format_for_llm(
@@ -80,7 +80,7 @@ class ConversationHistory:
         limit = inputs.optional_count(max_messages, "max_messages")
         reader = inputs.optional_id(for_author, "for_author")
         key = _key(channel_id)
-        read = self.store.storage.on(key).read(self._load, key, limit, reader)
+        read = self.store.scope.on(key).read(self._load, key, limit, reader)
         said, is_dm, budget = read.result()
         lines = [{"role": message.role, "content": self._line(message, is_dm)} for message in said]
         return lines if budget is None else _within(budget, lines)

@@ -32,7 +32,7 @@ class LegacyHistory(MutableMapping[Id, Pairs]):
         return f"LegacyHistory({self.store!r}, maxlen={self._maxlen})"
 
     def __getitem__(self, key: Id) -> Pairs:
-        return Pairs(self.store.storage, inputs.identifier(key, "The key"), self._maxlen)
+        return Pairs(self.store.scope, inputs.identifier(key, "The key"), self._maxlen)
 
     def __setitem__(self, key: Id, pairs: Iterable[Pair]) -> None:
         self[key].assign(pairs)
@@ -83,5 +83,5 @@ class LegacyHistory(MutableMapping[Id, Pairs]):
             self[key].clear()
 
     def _keys(self, only: str | None = None) -> list[str]:
-        calls = self.store.storage.reading(only)
+        calls = self.store.scope.reading(only)
         return calls.read(dialogue.dm_keys, self.store.bot, only).result()

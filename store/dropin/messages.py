@@ -93,21 +93,21 @@ class MessageHistory:
         turn = _read_usage(usage, self.model) if usage and role == "assistant" else None
         if turn is None and providers.is_blank(body):
             return
-        storage, sent, now = self.store.storage, self._sent, datetime.now(UTC)
+        scope, sent, now = self.store.scope, self._sent, datetime.now(UTC)
 
         def draft() -> list[Draft]:
             message = drafts.draft(self.channel, body, at=now)
-            message.turn = turn and storage.priced(turn, None)
+            message.turn = turn and scope.priced(turn, None)
             return [message]
 
         append = partial(self._append, sent=sent)
-        await storage.append(self.channel, [body], draft, append, turn)
+        await scope.append(self.channel, [body], draft, append, turn)
         self._sent = None
 
     def truncate(self) -> None:
         """Prune the oldest messages if the total is over the window. The log keeps them."""
         if self.total_tokens > self.context_window_tokens:
-            self.store.storage.on(self.channel).write(self._prune).result()
+            self.store.scope.on(self.channel).write(self._prune).result()
 
     def format_for_api(self) -> list[Block]:
         """The messages to send next, mended wherever the API would reject them."""
@@ -116,7 +116,7 @@ class MessageHistory:
         return verbatim.with_markers(messages, [request.system, request.tools], self.enable_caching)
 
     def _read(self) -> Ledger:
-        return self.store.storage.on(self.channel).read(self._load).result()
+        return self.store.scope.on(self.channel).read(self._load).result()
 
     def _load(self, conn: Connection, lock: bool = False) -> Ledger:
         state, kept = pruning.load(conn, self.store.bot, self.channel, lock=lock)

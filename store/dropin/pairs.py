@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 from sqlalchemy import Connection
 
 from store import drafts, inputs, providers
+from store.bot_scope import BotScope
 from store.context import tokens
 from store.db.directory import find_channel
 from store.db.messages import appends, changes, dialogue, tail
 from store.errors import InvalidInputError
-from store.storage import Storage
 from store.values import Draft, Message, Role
 
 Pair = tuple[Any, Any]
@@ -31,9 +31,9 @@ class _Stored(NamedTuple):
 class Pairs(Sequence[Pair]):
     """Holds nothing itself: each read asks the database, and each change is one transaction."""
 
-    def __init__(self, storage: Storage, key: str, maxlen: int | None) -> None:
-        self._storage = storage
-        self._calls = storage.on(key)
+    def __init__(self, scope: BotScope, key: str, maxlen: int | None) -> None:
+        self._scope = scope
+        self._calls = scope.on(key)
         self._key = key
         self._maxlen = maxlen
 
@@ -71,7 +71,7 @@ class Pairs(Sequence[Pair]):
 
     def extend(self, pairs: Iterable[Pair]) -> None:
         if batch := self._draft(pairs):
-            self._calls.write(appends.append, self._storage.bot, batch).result()
+            self._calls.write(appends.append, self._scope.bot, batch).result()
 
     def __iadd__(self, pairs: Iterable[Pair]) -> Self:
         self.extend(pairs)
@@ -79,7 +79,7 @@ class Pairs(Sequence[Pair]):
 
     def clear(self) -> None:
         """Hide every pair. The log keeps them."""
-        self._calls.write(changes.reset, self._storage.bot, self._key).result()
+        self._calls.write(changes.reset, self._scope.bot, self._key).result()
 
     def popleft(self) -> Pair:
         """Hide the oldest pair, and give it."""
@@ -91,7 +91,7 @@ class Pairs(Sequence[Pair]):
 
     def assign(self, pairs: Iterable[Pair]) -> None:
         """What `history[key] = pairs` does."""
-        if isinstance(pairs, Pairs) and (pairs._storage, pairs._key) == (self._storage, self._key):
+        if isinstance(pairs, Pairs) and (pairs._scope, pairs._key) == (self._scope, self._key):
             return  # the end of `history[key] += ...`
         self._calls.write(self._become, self._draft(pairs)).result()
 
@@ -102,11 +102,11 @@ class Pairs(Sequence[Pair]):
     def _load(self, conn: Connection) -> list[_Stored]:
         # If the limit cuts a pair in two, there are more than `maxlen` and that one goes.
         limit = inputs.MAX_COUNT if self._maxlen is None else 2 * self._maxlen
-        said = tail.recent(conn, self._storage.bot, self._key, min(limit, inputs.MAX_COUNT), "said")
+        said = tail.recent(conn, self._scope.bot, self._key, min(limit, inputs.MAX_COUNT), "said")
         return list(deque(_pair_up(said), self._maxlen))
 
     def _lock_and_load(self, conn: Connection) -> list[_Stored]:
-        find_channel(conn, self._storage.bot, self._key, lock=True)
+        find_channel(conn, self._scope.bot, self._key, lock=True)
         return self._load(conn)
 
     def _popleft(self, conn: Connection) -> Pair:
@@ -120,7 +120,7 @@ class Pairs(Sequence[Pair]):
             raise IndexError("pop from an empty deque")
         # What `maxlen` has pushed out must not slide back in.
         self._hide_through(conn, stored[0].messages[0].seq - 1)
-        changes.delete(conn, self._storage.bot, self._key, stored[-1].messages)
+        changes.delete(conn, self._scope.bot, self._key, stored[-1].messages)
         return stored[-1].pair
 
     def _become(self, conn: Connection, batch: list[Draft]) -> None:
@@ -132,10 +132,10 @@ class Pairs(Sequence[Pair]):
         if gone:
             self._hide_through(conn, stored[gone - 1].messages[-1].seq)
         held = sum(len(each.messages) for each in wanted[: len(old) - gone])
-        appends.append(conn, self._storage.bot, batch[held:])
+        appends.append(conn, self._scope.bot, batch[held:])
 
     def _hide_through(self, conn: Connection, seq: int) -> None:
-        dialogue.hide_through(conn, self._storage.bot, self._key, seq)
+        dialogue.hide_through(conn, self._scope.bot, self._key, seq)
 
 
 def _halves(key: str, pair: Pair) -> Iterator[Draft]:

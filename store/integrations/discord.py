@@ -9,7 +9,7 @@ from typing import Any, Literal
 from store import inputs
 from store.db.messages import platform_ids
 from store.errors import HistoryError, InvalidInputError, MissingExtraError
-from store.repository import HistoryStore
+from store.history import HistoryStore
 
 try:
     import discord
@@ -208,8 +208,8 @@ class Recorder:
     async def _person(self, channel_id: int, message_id: int) -> str:
         """Whose DM this is. Discord does not say in a delete, nor in the bot's own message."""
         if channel_id not in self._people:
-            storage = self._history.storage
-            key = await storage.database.read(platform_ids.dm_holding, storage.bot, str(message_id))
+            scope = self._history.scope
+            key = await scope.database.read(platform_ids.dm_holding, scope.bot, str(message_id))
             self._people[channel_id] = key or await self._recipient(channel_id)
         return self._people[channel_id]
 
@@ -237,9 +237,7 @@ class Recorder:
         """Store what is newer than all that is stored. Once a session, before any live message."""
         if place in self._caught_up:
             return
-        last = await self._history.storage.on(key).read(
-            platform_ids.highest, self._history.bot, key
-        )
+        last = await self._history.scope.on(key).read(platform_ids.highest, self._history.bot, key)
         self._caught_up.add(place)
         if last is None:
             return

@@ -13,7 +13,7 @@ from store.db.engine import waiting
 from store.errors import InvalidInputError, MissingExtraError
 from store.integrations.runs import MARK, Chosen, Conversation, Settings, Step
 from store.providers.formats.langchain import FORMAT
-from store.stores import Store
+from store.sync import Store
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse

@@ -9,8 +9,8 @@ from store import drafts, inputs, providers
 from store.db.directory import find_channel, lock_channel
 from store.db.messages import changes, tail, turns
 from store.errors import InvalidInputError, MissingExtraError
+from store.history import HistoryStore
 from store.providers import responses
-from store.repository import HistoryStore
 from store.values import Block, Body, Draft, Id, Message, Turn, Usage
 
 try:
@@ -61,7 +61,7 @@ class HistorySession:
             # The SDK asks for a tail to compare it with what it added, so that stays exact.
             limit = min(limit, len(window.messages))
         count = inputs.MAX_COUNT if limit is None else min(max(limit, 0), inputs.MAX_COUNT)
-        calls = history.storage.on(self.session_id)
+        calls = history.scope.on(self.session_id)
         stored = await calls.fetch(tail.stored, history.bot, self.session_id, count)
         messages = [each.message for each in stored]
         if all(_is_item(each.message, each.format) for each in stored) and not (
@@ -79,11 +79,11 @@ class HistorySession:
             authors = {"user": self._author_id}
             return [drafts.draft(key, b, author_id=authors.get(b.role), at=now) for b in bodies]
 
-        await self._history.storage.add(key, bodies, draft)
+        await self._history.scope.add(key, bodies, draft)
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Delete the newest message, and give its item."""
-        message = await self._history.storage.on(self.session_id).write(self._pop)
+        message = await self._history.scope.on(self.session_id).write(self._pop)
         return None if message is None else _items(message)[-1]
 
     async def clear_session(self) -> None:
@@ -102,12 +102,12 @@ class HistorySession:
 
         A call's model is `model`, or else its agent's. Pass the `run_config` if that names one.
         """
-        storage = self._history.storage
+        scope = self._history.scope
         calls = [*calls_of(result, inputs.optional_id(model, "model"), run_config)]
-        await storage.on(self.session_id).write_prepared(
-            lambda: [(storage.priced(turn, label), item) for turn, item in calls],
+        await scope.on(self.session_id).write_prepared(
+            lambda: [(scope.priced(turn, label), item) for turn, item in calls],
             lambda conn, priced: self._record(conn, priced, len(result.new_items)),
-            slow=not all(storage.prices.is_quick(turn) for turn, _ in calls),
+            slow=not all(scope.prices.is_quick(turn) for turn, _ in calls),
         )
         return [turn.usage for turn, _ in calls]
 

@@ -13,7 +13,7 @@ from store.context.view import Context
 from store.errors import MissingExtraError
 from store.integrations.runs import MARK, Chosen, Conversation, Settings, Step
 from store.providers.formats.pydantic_ai import FORMAT, SPOKEN
-from store.stores import Store
+from store.sync import Store
 
 try:
     import anyio

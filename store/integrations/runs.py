@@ -19,9 +19,9 @@ from store.context.view import Context
 from store.db.messages import steps as stored_steps
 from store.db.messages import tail, turns
 from store.errors import InvalidInputError
+from store.history import HistoryStore
 from store.providers.parts import Part, words
-from store.repository import HistoryStore
-from store.stores import Store, async_twin
+from store.sync import Store, async_twin
 from store.values import Block, Body, Draft, Id, Message, Turn
 
 MARK = "history_store"  # the key of the mark, in the metadata of a framework's message
@@ -149,9 +149,7 @@ class Conversation:
     async def _latest(self, count: int) -> list[Stored]:
         """Without their attachments, which may be large."""
         read = partial(tail.stored, kind="not system", originals=False)
-        return await self.history.storage.on(self.key).fetch(
-            read, self.history.bot, self.key, count
-        )
+        return await self.history.scope.on(self.key).fetch(read, self.history.bot, self.key, count)
 
     async def stop(self) -> Stop | None:
         """None if the channel is empty."""
@@ -229,16 +227,16 @@ class Conversation:
     async def add(self, steps: Sequence[Step]) -> None:
         if not steps:
             return
-        storage, now = self.history.storage, datetime.now(UTC)
+        scope, now = self.history.scope, datetime.now(UTC)
 
         def draft(step: Step) -> Draft:
             author_id = self._author_id if step.body.role == "user" else None
-            turn = step.turn and storage.priced(step.turn, None)
+            turn = step.turn and scope.priced(step.turn, None)
             return drafts.draft(
                 self.key, step.body, author_id=author_id, message_id=step.id, at=now, turn=turn
             )
 
-        await storage.append(
+        await scope.append(
             self.key,
             [step.body for step in steps],
             lambda: [*map(draft, steps)],
@@ -296,11 +294,11 @@ class Conversation:
     async def add_usage(self, reply: object) -> None:
         """Count a model call whose reply the framework threw away."""
         _, turn = providers.read_response(reply)
-        storage = self.history.storage
-        await storage.on(self.key).write_prepared(
-            lambda: storage.priced(turn, None),
-            lambda conn, priced: turns.add(conn, storage.bot, self.key, priced, self._author_id),
-            slow=not storage.prices.is_quick(turn),
+        scope = self.history.scope
+        await scope.on(self.key).write_prepared(
+            lambda: scope.priced(turn, None),
+            lambda conn, priced: turns.add(conn, scope.bot, self.key, priced, self._author_id),
+            slow=not scope.prices.is_quick(turn),
         )
 
 

@@ -14,8 +14,7 @@ from store.db.engine import address
 from store.db.transfer import dumps, imports, restores
 from store.errors import InvalidInputError, StorageError
 from store.readings import Progress, Reading
-from store.stores import Store, database_of
-from store.sync import SyncHistoryStore
+from store.sync import Store, SyncHistoryStore, database_of
 from store.transfer import archive
 from store.transfer.exporting import write_archive
 from store.transfer.progress import told

@@ -19,7 +19,7 @@ from store.db.transfer import dumps
 from store.db.transfer.records import Record
 from store.errors import InvalidInputError
 from store.readings import Progress
-from store.stores import Store, database_of
+from store.sync import Store, database_of
 from store.transfer import archive, tables, training
 from store.transfer.progress import told
 from store.values import Id

@@ -16,7 +16,7 @@ from store import importers
 from store.db.transfer import dumps, imports, restores
 from store.errors import InvalidInputError
 from store.readings import ImportReport, Progress, Reading
-from store.stores import Store, database_of
+from store.sync import Store, database_of
 from store.transfer import archive
 from store.values import Id
 
@@ -74,7 +74,7 @@ class Run:
                 database,
                 self.history.bot,
                 importers.read_target(target, self.options, self.encoding),
-                self.history.storage.prices,
+                self.history.scope.prices,
                 append=self.append,
                 dry_run=self.dry_run,
                 progress=progress,

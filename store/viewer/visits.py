@@ -20,8 +20,7 @@ from store.db.analytics import conversations, days, transcripts
 from store.db.analytics.views import Scope
 from store.db.engine.address import Url
 from store.errors import InvalidInputError
-from store.stores import database_of
-from store.sync import SyncHistoryStore
+from store.sync import SyncHistoryStore, database_of
 from store.viewer import markup
 
 P = ParamSpec("P")

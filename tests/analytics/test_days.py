@@ -61,7 +61,7 @@ def test_every_part_of_the_report_goes_by_the_zone(sync):
         sync.add("dm", f"at {hour}", dm=True, at=at)
         sync.add("agent", [call(f"c{hour}", "clock")], role="assistant", at=at)
     scope = Scope("default", date(2026, 3, 8), date(2026, 3, 9), ZoneInfo("America/New_York"))
-    found = sync.storage.database.read(figures.gather, scope).result()
+    found = sync.scope.database.read(figures.gather, scope).result()
     assert {day: each.messages for day, each in found.activity.items()} == {scope.since: 4}
     assert found.tools == [("clock", 2, 0, 2)]
     assert [(dm.messages, dm.excerpt) for dm in found.waiting] == [(2, "at 27")]
@@ -74,7 +74,7 @@ def test_no_zone_pushes_a_time_off_the_calendar(sync, cli, zone):
         sync.add("c", "far away", at=year.replace(tzinfo=UTC))
     assert cli("show", "c", "--timezone", zone).stdout.count("far away") == 2
     scope = Scope("default", zone=inputs.zone(zone))
-    found = sync.storage.database.read(figures.gather, scope).result()
+    found = sync.scope.database.read(figures.gather, scope).result()
     assert [start.year for start in sorted(found.activity)] == [1, 9999]
 
 

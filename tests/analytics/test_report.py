@@ -54,7 +54,7 @@ def browse(command, sqlite_url, page, tmp_path):
 
 
 def gather(sync, **period):
-    return sync.storage.database.read(figures.gather, Scope("default", **period)).result()
+    return sync.scope.database.read(figures.gather, Scope("default", **period)).result()
 
 
 @pytest.mark.slow

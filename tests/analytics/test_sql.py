@@ -148,7 +148,7 @@ def test_a_mistyped_path_creates_nothing(command, tmp_path):
 
 
 def test_a_query_and_a_bot_do_not_wait_for_each_other(sync, url, ask):
-    database = sync.storage.database
+    database = sync.scope.database
     with readonly.query(database, "SELECT seq FROM history_log UNION ALL SELECT 0") as answer:
         with SyncHistoryStore(url, timeout=5) as bot:
             assert bot.add("general", "during the query").seq == 2

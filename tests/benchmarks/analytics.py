@@ -106,7 +106,7 @@ def fill(url, messages, channels=CHANNELS):
             conn.exec_driver_sql(statement)
 
     with SyncHistoryStore(url, timeout=600) as history:
-        history.storage.database.write(insert).result()
+        history.scope.database.write(insert).result()
 
 
 def measure(url, page):

@@ -208,7 +208,7 @@ class LlamaIndex(Contender):
     async def open(self):
         from llama_index.core.llms import ChatMessage
         from llama_index.core.memory import Memory
-        from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
+        from llama_index.core.scope.chat_store.sql import SQLAlchemyChatStore
 
         self.message = ChatMessage
         store = SQLAlchemyChatStore(table_name="chat", async_engine=self.engine())

@@ -61,7 +61,7 @@ def fill(conn, numbers, people):
 async def filled(url, size):
     history, people = HistoryStore(url, timeout=600), max(size // EACH, 1)
     for start in range(0, size, BATCH):
-        await history.storage.database.write(fill, range(start, min(start + BATCH, size)), people)
+        await history.scope.database.write(fill, range(start, min(start + BATCH, size)), people)
     return history, people
 
 

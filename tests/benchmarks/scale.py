@@ -35,7 +35,7 @@ async def filled(url, size):
         ]
         for first in range(CHANNELS):
             part = batch[first::CHANNELS]
-            await ours.history.storage.database.write(appends.append, "default", part)
+            await ours.history.scope.database.write(appends.append, "default", part)
     return ours
 
 

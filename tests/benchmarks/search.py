@@ -40,7 +40,7 @@ async def fill(history, channel, count, rng):
             Draft(channel, Body("user", text), len(text) // 3, True, author=rng.choice(SPEAKERS))
             for text in texts[start : start + 5000]
         ]
-        await history.storage.database.write(appends.append, history.bot, batch)
+        await history.scope.database.write(appends.append, history.bot, batch)
     return texts
 
 
@@ -103,7 +103,7 @@ async def measure(new_url, options):
         small = await fill(history, "small", SMALL, rng)
         for number in range((options.store - options.channel) // SMALL - 1):
             start = number * SMALL % options.channel
-            await history.storage.database.write(copy_stretch, history.bot, f"other{number}", start)
+            await history.scope.database.write(copy_stretch, history.bot, f"other{number}", start)
         await history.search("w1")  # indexes every channel
         samples = await time_queries(history, "small", small, options.queries, rng)
         samples["search of all channels"] = [

@@ -279,5 +279,5 @@ async def test_a_context_reads_little_of_a_long_channel_under_any_plan(history, 
     await context_benchmark.fill(history, "c", 100_000)
     for _ in ("with no statistics", "with them"):
         for plans in ("custom", "generic"):
-            assert 0 < await history.storage.database.read(rows_read, plans) < 500
+            assert 0 < await history.scope.database.read(rows_read, plans) < 500
         sql("ANALYZE")

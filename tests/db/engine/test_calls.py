@@ -120,9 +120,9 @@ async def test_a_crowd_of_writes_at_a_lock_gives_up_together(history, url, backe
 async def test_a_queue_that_moves_may_last_longer_than_the_timeout(url, history, channels):
     await history.add("c", "first")
     async with HistoryStore(url, timeout=1) as impatient:
-        storage, pause = impatient.storage, 0.01 if channels == 1 else 0.04
+        scope, pause = impatient.scope, 0.01 if channels == 1 else 0.04
         reads = [
-            storage.on(str(n % channels)).fetch(lambda _, n=n: time.sleep(pause) or n)
+            scope.on(str(n % channels)).fetch(lambda _, n=n: time.sleep(pause) or n)
             for n in range(150)
         ]
         assert [await read for read in reads] == list(range(150))

@@ -121,7 +121,7 @@ def test_sqlite_is_durable(sqlite_url):
         ]
 
     with SyncHistoryStore(sqlite_url) as history:
-        assert history.storage.database.write(settings).result() == ["wal", 2]
+        assert history.scope.database.write(settings).result() == ["wal", 2]
 
 
 @pytest.mark.parametrize(("spelling", "schema"), [('"MyBot"', "MyBot"), ("MyBot", "mybot")])

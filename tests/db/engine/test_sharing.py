@@ -91,7 +91,7 @@ def test_a_child_can_price_a_reply_though_its_parent_was_loading_the_prices(sync
 def test_a_rewrite_or_a_backup_can_end_while_a_fork_waits_for_it(sync, write):
     sync.add("c", "first")
     with sharing.process.lock:  # which a fork holds as it waits
-        call = sync.storage.database.maintain(lambda backend, link: None, write=write)
+        call = sync.scope.database.maintain(lambda backend, link: None, write=write)
         call.wait(10)
         assert call.is_done
 
@@ -102,7 +102,7 @@ def test_a_child_closes_without_waiting_for_its_parents_erasure(sqlite_url):
         import os, signal, sys
         from store import SyncHistoryStore
         history = SyncHistoryStore(sys.argv[1], timeout=600)
-        with history.storage.database.kept_open():  # as a `forget` on another thread does
+        with history.scope.database.kept_open():  # as a `forget` on another thread does
             if os.fork() == 0:
                 signal.alarm(30)
                 history.add("c", "child")

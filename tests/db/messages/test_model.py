@@ -82,7 +82,7 @@ class Verbs(RuleBasedStateMachine):
 
     def teardown(self):
         with self.store:
-            database = self.store.storage.database
+            database = self.store.scope.database
             found = database.read(checks.examine, database.address, self.store.bot).result()
         assert [finding for finding in found if finding.status == "error"] == []
 

@@ -20,7 +20,7 @@ LINES = [
 
 
 def find(sync, query, key=None, limit=10, **filters):
-    found = matching.find(sync.storage.database, sync.bot, key, query, limit, **filters)
+    found = matching.find(sync.scope.database, sync.bot, key, query, limit, **filters)
     return sorted((message.channel, message.seq) for message in found)
 
 
@@ -67,9 +67,9 @@ def test_recall_ranks_alike_however_much_is_indexed(sync):
     say(sync, LINES[:2])
     sync.search("kettle")
     say(sync, [("a", author, text) for _, author, text in LINES * 2])
-    partly = sync.storage.database.read(recalled).result()
+    partly = sync.scope.database.read(recalled).result()
     sync.search("kettle")
-    assert partly == sync.storage.database.read(recalled).result()
+    assert partly == sync.scope.database.read(recalled).result()
     assert len(partly) == 9
 
 
@@ -102,7 +102,7 @@ def test_a_batch_ends_where_its_messages_grow_too_long(sync, monkeypatch):
             taken.append([span[1:] for span in backlog.take(conn, left)])
         return taken
 
-    assert sync.storage.database.read(batches).result() == [
+    assert sync.scope.database.read(batches).result() == [
         [("a", 0, 1)],
         [("b", 0, 2)],
         [("b", 2, 3)],

@@ -25,7 +25,7 @@ from store.values import Body, Draft, Id, Message, Turn
 T = TypeVar("T")
 
 
-class Storage:
+class BotScope:
     def __init__(
         self,
         url: address.Url,
@@ -41,8 +41,8 @@ class Storage:
         self.database = Database(address.parse(url), migrate=migrate, timeout=timeout)
         weakref.finalize(self, self.database.close_if_open).atexit = False
 
-    def using(self, source: object, *, blocking: bool) -> "Storage":
-        """The same storage, on a caller's connection."""
+    def using(self, source: object, *, blocking: bool) -> "BotScope":
+        """The same scope, on a caller's connection."""
         from store.db.engine import borrowed
 
         other = copy.copy(self)

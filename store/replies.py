@@ -1,0 +1,48 @@
+"""Storing a model's reply with its usage, whether it came whole or as a stream."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from store import drafts, inputs
+from store.bot_scope import BotScope
+from store.context.view import Context, attach, check_context
+from store.db.engine.waiting import Pending
+from store.db.messages import appends
+from store.values import Body, Draft, Id, Message, Turn
+
+
+def appender(
+    scope: BotScope,
+    channel: Id,
+    context: Context | None,
+    author: str | None,
+    message_id: Id | None,
+    reply_to: Id | None,
+    label: str | None,
+    latency_ms: float | None,
+) -> Callable[[Body, Turn], Pending[Message]]:
+    """A function that stores a reply. Options are checked now, before a stream is used up."""
+    key = inputs.key(channel)
+    ids = {"author": author, "message_id": message_id, "reply_to": reply_to, "label": label}
+    for name, value in ids.items():
+        inputs.optional_id(value, name)
+    if latency_ms is not None:
+        inputs.duration(latency_ms, "latency_ms")
+    if context is not None:
+        check_context(context, key)
+
+    def append(body: Body, turn: Turn) -> Pending[Message]:
+        now = datetime.now(UTC)
+
+        def draft() -> list[Draft]:
+            reply = drafts.draft(
+                key, body, author=author, message_id=message_id, reply_to=reply_to, at=now
+            )
+            reply.turn = scope.priced(turn, label, latency_ms)
+            if context is not None:
+                attach(context, reply)
+            return [reply]
+
+        return scope.append(key, [body], draft, appends.append_reply, turn)
+
+    return append
