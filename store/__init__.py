@@ -22,7 +22,7 @@ from store.errors import (
 from store.history import HistoryStore
 from store.readings import ImportReport
 from store.sync import SyncHistoryStore
-from store.values import Channel, Id, Message, Role, Stats, Usage
+from store.values import Channel, Id, Message, Role, Stats, ToolCall, Usage
 
 __version__ = "0.2.0"
 
@@ -47,6 +47,7 @@ __all__ = [
     "Stats",
     "StorageError",
     "SyncHistoryStore",
+    "ToolCall",
     "UnavailableError",
     "Usage",
     "__version__",

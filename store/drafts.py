@@ -104,4 +104,5 @@ def stored(draft: Draft, seq: int) -> Message:
         None if draft.metadata_json is None else json.loads(draft.metadata_json),
         draft.turn.stop_reason if draft.turn else None,
         draft.turn.response_id if draft.turn else None,
+        body.format,
     )

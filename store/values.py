@@ -26,9 +26,21 @@ class Usage:
     cost_usd: float | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's call to one of the caller's tools. `id` is what `add_tool_result` takes."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] = field(hash=False)
+
+
 @dataclass(frozen=True)
 class Message:
-    """A stored message. `content` is the provider's exact blocks, or else the same as `text`."""
+    """A stored message. `content` is the provider's exact blocks, or else the same as `text`.
+
+    `format` says whose blocks those are. It is None for plain text.
+    """
 
     channel: str
     seq: int
@@ -47,6 +59,15 @@ class Message:
     metadata: dict[str, Any] | None = None
     stop_reason: StopReason | None = None
     response_id: str | None = None
+    format: str | None = None
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        """The calls that this reply makes, in the same form for every provider."""
+        # Parsed on demand, so that reading a message does not pay for it.
+        from store.providers import tool_calls
+
+        return tool_calls(self)
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,6 +60,7 @@ def to_message(channel: str, row: Sequence[Any]) -> Message:
         "metadata": None if row[13] is None else json.loads(row[13]),
         "stop_reason": row[14],
         "response_id": row[15],
+        "format": row[16],
     }
     object.__setattr__(message, "__dict__", fields)
     return message

@@ -16,6 +16,7 @@ from store.providers.reading import (
     read_tools,
     read_transcript,
     read_usage,
+    tool_calls,
     tool_result,
     tool_uses,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "replayed_thinking",
     "responses",
     "system_text",
+    "tool_calls",
     "tool_result",
     "tool_uses",
 ]

@@ -11,7 +11,7 @@ from store.providers import formats, parts, usage
 from store.providers.formats import anthropic, chat, gemini, mcp, ollama
 from store.providers.parts import Part, blocks_in, filled
 from store.providers.wire import Format, Said
-from store.values import Block, Body, Call, Result, Role, Turn
+from store.values import Block, Body, Call, Message, Result, Role, ToolCall, Turn
 
 _TEXT_FIELDS = {"type", "text", "citations", "cache_control", "annotations", "_meta"}
 _LONGEST_RESPONSE_ID = 2000
@@ -297,6 +297,14 @@ def _read_message(
     read = (owner or chat.WIRE).read_message
     assert read
     return read(message)
+
+
+def tool_calls(message: Message) -> tuple[ToolCall, ...]:
+    return tuple(
+        ToolCall(part.id, part.name, parts.arguments(part))
+        for part in parts_of(message.content, message.format)
+        if part.kind == "call"
+    )
 
 
 def tool_uses(said: list[Part]) -> tuple[tuple[Call, ...], tuple[Result, ...]]:

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from store import HistoryStore, InvalidInputError, SchemaError
+from store import HistoryStore, InvalidInputError, SchemaError, ToolCall
 from tests.support import model_server as stub
 from tests.support import rules, wire
 
@@ -50,6 +50,20 @@ async def test_a_rendered_request_reads_back_as_the_same_request(memory, format,
     request = getattr(await memory.context("c"), f"for_{format}")()
     await memory.add_messages("d", request, format=format if is_stated else None)
     assert getattr(await memory.context("d"), f"for_{format}")() == request
+
+
+@pytest.mark.parametrize("format", rules.FORMATS)
+async def test_tool_calls_are_alike_for_every_provider(history, format):
+    question = await history.add("c", "Go")
+    reply = await history.add_response("c", wire.response(format, "Looking.", [CALL]))
+    assert reply.tool_calls == (ToolCall("call_1", "weather", {"city": "Oslo"}),)
+    result = await history.add_tool_result("c", reply.tool_calls[0].id, "Sunny")
+    assert question.tool_calls == result.tool_calls == ()
+    assert [m.tool_calls for m in (await history.context("c")).messages] == [
+        (),
+        reply.tool_calls,
+        (),
+    ]
 
 
 @pytest.mark.parametrize("format", ["gemini", "ollama"])
