@@ -20,7 +20,7 @@ from store.errors import (
     UnavailableError,
 )
 from store.history import HistoryStore
-from store.readings import ImportReport
+from store.importers.values import ImportReport
 from store.sync import SyncHistoryStore
 from store.values import Channel, Id, Message, Role, Stats, ToolCall, Usage
 

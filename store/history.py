@@ -24,8 +24,8 @@ from store.db.messages import changes, log, lookup, tail, totals, turns
 from store.db.search import index, matching, recall
 from store.db.transfer import imports
 from store.errors import InvalidInputError
+from store.importers.values import ImportReport
 from store.providers.streams import Assembly
-from store.readings import ImportReport
 from store.streaming import StreamedReply
 from store.values import Channel, Content, Draft, Id, Message, Role, Stats, Usage
 
@@ -231,10 +231,11 @@ class HistoryStore:
         dry_run: bool = False,
     ) -> ImportReport:
         """Import a live global dict, all or nothing. `assistant=False`: our bot is not in it."""
-        from store import importers
+        from store.importers.opening import read_data
+        from store.importers.options import Options
 
-        options = importers.Options(shape, assistant, channel, fields, timezone, date_order)
-        reading, scope = importers.read_data(data, options), self.scope
+        options = Options(shape, assistant, channel, fields, timezone, date_order)
+        reading, scope = read_data(data, options), self.scope
         return await scope.on(None).job(
             imports.store, scope.bot, reading, scope.prices, append=append, dry_run=dry_run
         )

@@ -6,12 +6,14 @@ from typing import Annotated
 
 import typer
 
-from store import importers
 from store.cli.options import Bot, Db, Json, chosen, open_store
 from store.cli.output import print_json, say
 from store.cli.progress import shown_progress
 from store.db.engine import address
 from store.errors import InvalidInputError
+from store.importers.opening import look_for_assistant
+from store.importers.options import Options
+from store.importers.targets import told_apart
 from store.transfer.importing import Run
 
 app = typer.Typer()
@@ -66,10 +68,10 @@ def import_files(
         db = ":memory:"  # a dry run leaves no file behind
     ours = False if no_assistant else assistant or None
     fields = dict(pair.split("=", 1) for pair in field or ())
-    options = importers.Options(shape, ours, channel, fields, timezone, date_order, format, table)
-    targets = importers.told_apart(files)
+    options = Options(shape, ours, channel, fields, timezone, date_order, format, table)
+    targets = told_apart(files)
     if len(targets) > 1:
-        options = importers.look_for_assistant(targets, options, encoding)
+        options = look_for_assistant(targets, options, encoding)
     run = Run(open_store(ctx, db, bot, create=True), options, encoding, append, dry_run)
     reports = []
     for target in targets:

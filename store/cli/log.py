@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from store import importers, inputs
+from store import inputs
 from store.cli import transcript
 from store.cli.options import Author, Bot, Db, Guild, Json, Owner, Since, Until, Zone, open_store
 from store.cli.output import print_json, print_messages, print_table, say, warn
 from store.db.engine import address, schema
 from store.errors import InvalidInputError
+from store.importers.databases import advice_if_foreign
 from store.sync import database_of
 
 app = typer.Typer()
@@ -154,7 +155,7 @@ def migrate(
 ) -> None:
     """Create the schema, or upgrade it to this release's."""
     database = database_of(open_store(ctx, db, bot, create=True))
-    if not alongside and (advice := importers.advice_if_foreign(database.address)):
+    if not alongside and (advice := advice_if_foreign(database.address)):
         # A server is often shared with the application's own tables. A file seldom is.
         if isinstance(database.address, address.SqliteAddress):
             raise InvalidInputError(f"{advice} (or give --alongside, to keep both in this file).")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from store.readings import Count, Progress
+from store.progress import Count, Progress
 
 
 @contextmanager

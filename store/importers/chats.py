@@ -6,7 +6,7 @@ from typing import Any
 
 from store import inputs, providers
 from store.errors import InvalidInputError
-from store.readings import Reading
+from store.importers.values import Reading
 from store.values import StopReason, Turn, Usage
 
 OTHER_BRANCHES = "messages on other branches (edited or regenerated)"

@@ -8,7 +8,7 @@ from store import inputs, providers
 from store.errors import InvalidInputError
 from store.importers import chats
 from store.importers.lines import Line, as_metadata, unwrap
-from store.importers.tools import Calls
+from store.importers.tools import CallPairing
 from store.values import Body, Role
 
 _GEMINI_FILES = {"inline_data", "inlineData", "file_data", "fileData", "mime_type"}
@@ -31,7 +31,7 @@ def body(line: Line, role: Role) -> Body:
     return providers.read_content(role, content)
 
 
-def split_parts(line: Line, calls: Calls) -> list[Line]:
+def split_parts(line: Line, calls: CallPairing) -> list[Line]:
     """Take out the thoughts, calls and results that stand among a message's words."""
     parts = unwrap(line.content)
     if line.wire or not isinstance(parts, list):

@@ -10,10 +10,10 @@ from store.importers.channels import Channels
 from store.importers.lines import BLANK_HALF, Line, as_id, at_place, is_blank
 from store.importers.names import fold, role_word
 from store.importers.options import Options
-from store.importers.sources import Format
+from store.importers.sources import SourceFormat
 from store.importers.speakers import Speakers
 from store.importers.times import Clock, looks_like_time
-from store.readings import Entry, Heading, Reading
+from store.importers.values import ChatDetails, ImportEntry, Reading
 
 # Gives all the lines, from the start, and reports to the reading that it is handed.
 Lines = Callable[[Reading], Iterable[Line]]
@@ -24,8 +24,8 @@ _MAX_TITLE = 200
 
 
 def settle(
-    lines: Lines, reading: Reading, options: Options, stem: str, format: Format | None = None
-) -> Iterator[Entry]:
+    lines: Lines, reading: Reading, options: Options, stem: str, format: SourceFormat | None = None
+) -> Iterator[ImportEntry]:
     """`format` is None for lines that were guessed at."""
     clock = Clock(options, lambda: (line.at for line in lines(Reading())))
     speakers = Speakers(options, reading, of_platform=bool(format and format.of_platform))
@@ -49,7 +49,7 @@ def settle(
                 extras |= new
                 if line.at is None and not (format or is_untimed):
                     _note_times(reading, {name: line.metadata[name] for name in sorted(new)})
-            yield Entry(
+            yield ImportEntry(
                 line.place,
                 channel,
                 contents.body(line, role),
@@ -82,7 +82,7 @@ def _note_times(reading: Reading, extras: dict[str, object]) -> None:
             reading.note(f"If the field {name!r} dates the messages, give --field time={name}.")
 
 
-def _checked(heading: Heading) -> Heading:
+def _checked(heading: ChatDetails) -> ChatDetails:
     title = inputs.clean(str(heading.title or "")).strip()[:_MAX_TITLE] or None
     return heading._replace(title=title, owner_id=as_id(heading.owner_id, "The owner"))
 

@@ -13,8 +13,8 @@ from typing import Any
 
 from store import inputs
 from store.errors import InvalidInputError
+from store.importers.values import ChatDetails
 from store.providers.formats import pydantic_ai
-from store.readings import Heading
 from store.values import Turn
 
 SEQUENCES = (list, tuple, deque)
@@ -58,7 +58,7 @@ class Line:
     message_id: str | None = None
     reply_to: str | None = None
     metadata: dict[str, Any] | None = None
-    heading: Heading | None = None
+    heading: ChatDetails | None = None
     turn: Turn | None = None
 
     def beside(self, content: object) -> "Line":

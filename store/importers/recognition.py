@@ -9,14 +9,14 @@ from store.importers.entries import settle
 from store.importers.formats import FORMATS, MESSAGE_FORMATS
 from store.importers.lines import Line
 from store.importers.options import Options
-from store.importers.sources import Format, Source, expecting
-from store.readings import Entry, Reading
+from store.importers.sources import Source, SourceFormat, expecting
+from store.importers.values import ImportEntry, Reading
 
 GUESSED = "custom"
 NAMES = tuple(sorted({*(f.name for f in FORMATS), *(f.name for f in MESSAGE_FORMATS), GUESSED}))
 
 
-def entries(source: Source, options: Options, reading: Reading) -> Iterator[Entry]:
+def entries(source: Source, options: Options, reading: Reading) -> Iterator[ImportEntry]:
     if options.format not in (None, *NAMES):
         raise InvalidInputError(f"The format must be one of: {', '.join(NAMES)}.")
     if source.first.get("format") == "history-store":
@@ -38,7 +38,9 @@ def entries(source: Source, options: Options, reading: Reading) -> Iterator[Entr
     return settle(lines, reading, options, source.stem, format)
 
 
-def recognise(source: Source, options: Options, reading: Reading) -> tuple[Format, Source] | None:
+def recognise(
+    source: Source, options: Options, reading: Reading
+) -> tuple[SourceFormat, Source] | None:
     """The format, and what it should read: the source, or what a script has wrapped in it."""
     formats = [format for format in FORMATS if options.format in (None, format.name)]
     for format in formats:
@@ -63,7 +65,7 @@ def is_text_format(source: Source, options: Options) -> bool:
     return any(f.of_text and (f.name == options.format or f.fits(source)) for f in FORMATS)
 
 
-def _insisted_on(source: Source, options: Options) -> tuple[Format, Source] | None:
+def _insisted_on(source: Source, options: Options) -> tuple[SourceFormat, Source] | None:
     """With --format, a file that does not fit is read all the same, to say what is wrong."""
     if options.format in [format.name for format in MESSAGE_FORMATS]:
         return None

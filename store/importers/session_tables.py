@@ -8,12 +8,12 @@ from store.importers.files.json_files import decoded
 from store.importers.lines import Line, as_id
 from store.importers.names import fold
 from store.importers.options import Options
-from store.importers.sources import Format, MessageFormat, Source
-from store.importers.tools import Calls
-from store.readings import Heading, Reading
+from store.importers.sources import MessageFormat, Source, SourceFormat
+from store.importers.tools import CallPairing
+from store.importers.values import ChatDetails, Reading
 
 _SAMPLE = 10  # rows, since the first may be damaged
-_WHOLE = Heading(is_whole=True)
+_WHOLE = ChatDetails(is_whole=True)
 
 
 def session_table(
@@ -23,7 +23,7 @@ def session_table(
     *,
     columns: tuple[str, str, str],
     fits: Callable[[dict[Any, Any]], bool] | None = None,
-) -> Format:
+) -> SourceFormat:
     """`columns` are the key, the message and the time, which a table may lack."""
     key, cell, time = map(fold, columns)
 
@@ -34,7 +34,7 @@ def session_table(
         return any(isinstance(each, dict) and (fits or messages.fits)(each) for each in found)
 
     def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
-        calls = Calls()
+        calls = CallPairing()
         for row in map(_folded, source.items()):
             message = decoded(row[cell])
             if not isinstance(message, dict):
@@ -45,7 +45,7 @@ def session_table(
             line.channel = as_id(row[key], "The session")
             yield line
 
-    return Format(name, title, table_fits, read)
+    return SourceFormat(name, title, table_fits, read)
 
 
 def _folded(row: object) -> dict[str, Any]:

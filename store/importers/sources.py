@@ -10,8 +10,8 @@ from store.errors import InvalidInputError
 from store.importers.files.text import TextFile
 from store.importers.lines import Line, at_place
 from store.importers.options import Options
-from store.importers.tools import Calls
-from store.readings import Reading
+from store.importers.tools import CallPairing
+from store.importers.values import Reading
 
 # Gives each value with its place, such as "line 3" or "[2]". It may be called several times.
 Values = Callable[[], Iterable[tuple[str, Any]]]
@@ -69,7 +69,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Format:
+class SourceFormat:
     """What one product saves. `read` may let a KeyError or TypeError escape for a damaged item."""
 
     name: str  # for --format
@@ -92,7 +92,7 @@ class MessageFormat:
     title: str
     marks: frozenset[str]  # `fits` is asked only about records that have one of these keys
     fits: Callable[[dict[Any, Any]], bool]
-    read: Callable[[dict[Any, Any], Calls], tuple[Line, dict[Any, Any]]]
+    read: Callable[[dict[Any, Any], CallPairing], tuple[Line, dict[Any, Any]]]
     split: Callable[[dict[Any, Any]], list[dict[Any, Any]]] | None = None  # into single messages
 
 

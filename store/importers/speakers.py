@@ -4,7 +4,7 @@ from store.errors import InvalidInputError
 from store.importers.lines import Line
 from store.importers.names import MODELS, ROLES, role_word
 from store.importers.options import Options
-from store.readings import Reading
+from store.importers.values import Reading
 from store.values import Role
 
 _MAX_LISTED = 8

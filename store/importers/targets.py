@@ -14,14 +14,14 @@ _URL = re.compile(r"[A-Za-z][\w+]+://")
 
 
 @dataclass(frozen=True)
-class Target:
+class ImportPath:
     name: str  # for reports and errors, so with no password
     stem: str  # the channel of a conversation that has no key of its own
     path: Path | None = None
     server: address.PostgresAddress | None = None
 
     @classmethod
-    def of(cls, given: str | os.PathLike[str]) -> "Target":
+    def of(cls, given: str | os.PathLike[str]) -> "ImportPath":
         if isinstance(given, str) and _URL.match(given):
             where = address.parse(given)
             if isinstance(where, address.PostgresAddress):
@@ -36,9 +36,9 @@ class Target:
         return bool(own and self.path and own.exists() and self.path.samefile(own))
 
 
-def told_apart(given: Iterable[str]) -> list[Target]:
+def told_apart(given: Iterable[str]) -> list[ImportPath]:
     """Files of one name get their folders in front, as in harbour/1 and kitchen/1."""
-    targets = [Target.of(each) for each in given]
+    targets = [ImportPath.of(each) for each in given]
     places = defaultdict(set)
     for target in targets:
         if target.path:

@@ -6,7 +6,7 @@ from store import inputs
 from store.importers.lines import Line
 
 
-class Calls:
+class CallPairing:
     """Pairs calls with their results, in sources that give them no ids."""
 
     def __init__(self) -> None:

@@ -8,16 +8,16 @@ from typing import IO
 
 from sqlalchemy import Connection
 
-from store import importers
 from store.db import sharding
 from store.db.engine import address
 from store.db.transfer import dumps, imports, restores
 from store.errors import InvalidInputError, StorageError
-from store.readings import Progress, Reading
+from store.importers.databases import advice_if_foreign
+from store.importers.values import Reading
+from store.progress import Progress, told
 from store.sync import Store, SyncHistoryStore, database_of
 from store.transfer import archive
 from store.transfer.exporting import write_archive
-from store.transfer.progress import told
 
 
 def copy(
@@ -27,7 +27,7 @@ def copy(
 
     The target may hold other bots, but none of the source's.
     """
-    if advice := importers.advice_if_foreign(address.parse(source)):
+    if advice := advice_if_foreign(address.parse(source)):
         raise InvalidInputError(advice)
     with (
         SyncHistoryStore(source, migrate=False) as old,

@@ -18,10 +18,9 @@ from store.db.engine.address import SqliteAddress
 from store.db.transfer import dumps
 from store.db.transfer.records import Record
 from store.errors import InvalidInputError
-from store.readings import Progress
+from store.progress import Progress, told
 from store.sync import Store, database_of
 from store.transfer import archive, tables, training
-from store.transfer.progress import told
 from store.values import Id
 
 _BY_SUFFIX = {".csv": "csv", ".parquet": "parquet"}

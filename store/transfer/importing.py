@@ -12,10 +12,15 @@ from typing import Literal, TextIO
 
 from sqlalchemy import Connection
 
-from store import importers
 from store.db.transfer import dumps, imports, restores
 from store.errors import InvalidInputError
-from store.readings import ImportReport, Progress, Reading
+from store.importers.databases import is_database
+from store.importers.files.text import open_text
+from store.importers.opening import not_text, read_target
+from store.importers.options import Options
+from store.importers.targets import ImportPath
+from store.importers.values import ImportReport, Reading
+from store.progress import Progress
 from store.sync import Store, database_of
 from store.transfer import archive
 from store.values import Id
@@ -43,11 +48,9 @@ def import_file(
     progress: Progress | None = None,
 ) -> ImportReport:
     """Import a file, a folder, a zip archive or a database's URL, all or nothing."""
-    options = importers.Options(
-        shape, assistant, channel, fields, timezone, date_order, format, table
-    )
+    options = Options(shape, assistant, channel, fields, timezone, date_order, format, table)
     run = Run(history, options, encoding, append, dry_run)
-    return run.bring_in(importers.Target.of(file), progress)
+    return run.bring_in(ImportPath.of(file), progress)
 
 
 @dataclass
@@ -55,12 +58,12 @@ class Run:
     """What the imports of one command have in common."""
 
     history: Store
-    options: importers.Options
+    options: Options
     encoding: str | None
     append: bool
     dry_run: bool
 
-    def bring_in(self, target: importers.Target, progress: Progress | None) -> ImportReport:
+    def bring_in(self, target: ImportPath, progress: Progress | None) -> ImportReport:
         database = database_of(self.history)
         with _naming(target.name, self.encoding), _rereadable(target) as target:
             if target.is_file(database.address):
@@ -73,7 +76,7 @@ class Run:
             return imports.store(
                 database,
                 self.history.bot,
-                importers.read_target(target, self.options, self.encoding),
+                read_target(target, self.options, self.encoding),
                 self.history.scope.prices,
                 append=self.append,
                 dry_run=self.dry_run,
@@ -92,16 +95,16 @@ class Run:
             if self.dry_run:
                 raise _Rehearsed
 
-        with importers.open_text(path, self.encoding) as text, suppress(_Rehearsed):
+        with open_text(path, self.encoding) as text, suppress(_Rehearsed):
             database_of(self.history).write(restore, text).result()
         return tally.report(self.dry_run)
 
 
 def _is_export(path: Path, encoding: str | None) -> bool:
-    if path.is_dir() or importers.is_database(path):
+    if path.is_dir() or is_database(path):
         return False
     try:
-        with importers.open_text(path, encoding) as text:
+        with open_text(path, encoding) as text:
             head = text.read(1000).lstrip()
     except UnicodeError:
         return False  # a binary file, or else the readers will say so
@@ -111,7 +114,7 @@ def _is_export(path: Path, encoding: str | None) -> bool:
 
 
 @contextmanager
-def _rereadable(target: importers.Target) -> Iterator[importers.Target]:
+def _rereadable(target: ImportPath) -> Iterator[ImportPath]:
     """A file is read more than once, which a pipe does not allow."""
     path = target.path
     if path is None or path.is_file() or path.is_dir():
@@ -120,7 +123,7 @@ def _rereadable(target: importers.Target) -> Iterator[importers.Target]:
     with path.open("rb") as pipe, tempfile.TemporaryDirectory() as folder:
         with Path(folder, path.name).open("wb") as kept:
             shutil.copyfileobj(pipe, kept)
-        yield importers.Target.of(Path(folder, path.name))
+        yield ImportPath.of(Path(folder, path.name))
 
 
 @contextmanager
@@ -130,6 +133,6 @@ def _naming(name: str, encoding: str | None) -> Iterator[None]:
     except InvalidInputError as error:
         raise InvalidInputError(f"{name}: {error}") from None
     except UnicodeError:
-        raise InvalidInputError(f"{name}: {importers.not_text(encoding)}") from None
+        raise InvalidInputError(f"{name}: {not_text(encoding)}") from None
     except OSError as error:
         raise InvalidInputError(f"{name}: It cannot be read ({error.strerror}).") from error

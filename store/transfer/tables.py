@@ -11,9 +11,8 @@ from store.db.rows import USAGE_COLUMNS
 from store.db.transfer import flat
 from store.db.transfer.dumps import LOG_COLUMNS, Filter
 from store.errors import MissingExtraError
-from store.readings import Progress
+from store.progress import Progress, told
 from store.spreadsheet import safe_cell
-from store.transfer.progress import told
 
 Row = Sequence[Any]
 

@@ -10,7 +10,7 @@ from store.context.request import Request
 from store.db.memory import windows
 from store.db.transfer import flat
 from store.db.transfer.dumps import Filter
-from store.readings import Progress
+from store.progress import Progress
 
 # A budget that every conversation fits, and a model that stands for OpenAI's own rules.
 _WHOLE = Request(max_tokens=inputs.MAX_COUNT, model="gpt-4.1")

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from store.importers import Options, read_file
+from store.importers.opening import read_file
+from store.importers.options import Options
 
 
 class Read:

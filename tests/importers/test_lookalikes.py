@@ -3,7 +3,8 @@
 import pytest
 
 from store.errors import InvalidInputError
-from store.importers import Options, read_data
+from store.importers.opening import read_data
+from store.importers.options import Options
 
 HI = [("user", "hi"), ("assistant", "Hello!")]
 ASK = {"role": "user", "content": "hi"}

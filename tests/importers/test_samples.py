@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from store.importers import Options, read_file
+from store.importers.opening import read_file
+from store.importers.options import Options
 
 SAMPLES = Path(__file__).parents[1] / "data" / "imports"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text(encoding="utf-8"))

@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from store.errors import InvalidInputError
-from store.importers import Options, read_data, read_file
+from store.importers.opening import read_data, read_file
+from store.importers.options import Options
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 HI = [("user", "hi"), ("assistant", "Hello!")]

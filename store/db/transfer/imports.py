@@ -23,8 +23,9 @@ from store.db.messages import turns, writer
 from store.db.transfer import staging, unstored
 from store.db.transfer.spool import Conversation, Spool
 from store.db.transfer.staging import Staged
+from store.importers.values import ChatDetails, ImportReport, Preview, Reading
+from store.progress import Count, Progress
 from store.providers.prices import Prices
-from store.readings import Count, Heading, ImportReport, Preview, Progress, Reading
 from store.values import Turn
 
 T = TypeVar("T")
@@ -201,7 +202,7 @@ def _write(
 
 
 def _fill_headings(
-    conn: Connection, found: dict[str, ChannelState], headings: dict[str, Heading]
+    conn: Connection, found: dict[str, ChannelState], headings: dict[str, ChatDetails]
 ) -> None:
     filled = [
         {"channel_id": channel.id, "new_title": heading.title, "new_owner": heading.owner_id}

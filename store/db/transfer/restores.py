@@ -27,7 +27,7 @@ from store.db.transfer.records import KINDS, Line, Record
 from store.db.transfer.spool import Spool
 from store.db.transfer.staging import Staged
 from store.errors import InvalidInputError, SchemaError
-from store.readings import Preview
+from store.importers.values import Preview
 
 _SAME_TURN = ("called_at", "model", "label", "input_tokens", "output_tokens")
 _LOCKS_PER_QUERY = 2_000

@@ -14,7 +14,7 @@ from store.context import tokens
 from store.context.sizes import body_tokens
 from store.db.transfer.records import Line
 from store.errors import InvalidInputError
-from store.readings import Entry
+from store.importers.values import ImportEntry
 from store.values import Turn
 
 BATCH = 500  # larger ones live long enough to set off full garbage collections
@@ -59,7 +59,7 @@ _ALWAYS = ("sent_at", "message_id", "blocks")  # the writer looks at these
 # A log has the same few channels and people over and over.
 _name = lru_cache(maxsize=4096, typed=True)(inputs.identifier)
 
-M = TypeVar("M", Entry, Staged, Line)
+M = TypeVar("M", ImportEntry, Staged, Line)
 
 
 def mark(role: str, text: str, blocks: str | None) -> bytes:
@@ -77,7 +77,7 @@ def rows_of(batch: list[Staged]) -> list[dict[str, Any]]:
 
 
 def stage(
-    entries: Iterable[Entry], price: Callable[[Turn, datetime | None], None]
+    entries: Iterable[ImportEntry], price: Callable[[Turn, datetime | None], None]
 ) -> Iterator[Staged]:
     """What `drafts.draft` does for a live message. Call `tokens.wait()` first."""
     record, place = 0, None
@@ -98,7 +98,7 @@ def stage(
         yield from staged
 
 
-def _staged(entry: Entry, record: int, count: int, estimated: bool) -> Staged:
+def _staged(entry: ImportEntry, record: int, count: int, estimated: bool) -> Staged:
     _, channel, body, author, author_id, id, reply_to, at, edited, dm, guild, extras, turn = entry
     role, text, content, format, calls, results = body
     blocks = None if content is None else inputs.encode(content, "The message")

@@ -11,7 +11,7 @@ from itertools import takewhile
 from operator import itemgetter
 from typing import Any
 
-from store.importers.databases.sqlite import Sqlite
+from store.importers.databases.sqlite import ForeignSqlite
 
 Record = dict[str, Any]
 
@@ -44,11 +44,11 @@ _LINKED = {
 }
 
 
-def is_log(database: Sqlite) -> bool:
+def is_log(database: ForeignSqlite) -> bool:
     return {"_llm_migrations", "responses"} <= set(database.tables)
 
 
-def records(database: Sqlite) -> Iterator[tuple[str, Record]]:
+def records(database: ForeignSqlite) -> Iterator[tuple[str, Record]]:
     newer = _Turns(database).records() if "turns" in database.tables else ()
     last = None
     for record in merge(newer, _responses(database), key=itemgetter("order")):
@@ -57,7 +57,7 @@ def records(database: Sqlite) -> Iterator[tuple[str, Record]]:
         last = record["id"]
 
 
-def _responses(database: Sqlite) -> Iterator[Record]:
+def _responses(database: ForeignSqlite) -> Iterator[Record]:
     for row in database.query(_RESPONSES):
         for name, (table, sql) in _LINKED.items():
             if table in database.tables:
@@ -66,7 +66,7 @@ def _responses(database: Sqlite) -> Iterator[Record]:
 
 
 class _Turns:
-    def __init__(self, database: Sqlite) -> None:
+    def __init__(self, database: ForeignSqlite) -> None:
         self._database = database
         rows = database.query("SELECT hash, parent_hash, role FROM messages")
         self._tree = {row["hash"]: (row["parent_hash"], row["role"]) for row in rows}

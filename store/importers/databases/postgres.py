@@ -37,7 +37,7 @@ _ORDER = """
 """
 
 
-class Postgres:
+class ForeignPostgres:
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         listed = _wait(connection.fetch(_TABLES))
@@ -66,12 +66,12 @@ class Postgres:
 
 
 @contextmanager
-def connect(address: PostgresAddress) -> Iterator[Postgres]:
+def connect(address: PostgresAddress) -> Iterator[ForeignPostgres]:
     try:
         connection = _wait(_connect(address))
         try:
             _wait(connection.transaction(isolation="repeatable_read", readonly=True).start())
-            yield Postgres(connection)
+            yield ForeignPostgres(connection)
         finally:
             _wait(connection.close())
     except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:

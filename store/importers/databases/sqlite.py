@@ -12,7 +12,7 @@ MARK = b"SQLite format 3\0"
 _WAL_VERSIONS = b"\2\2"  # bytes 18 and 19 of a file in write-ahead mode
 
 
-class Sqlite:
+class ForeignSqlite:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         listed = list(self.query("SELECT name, type, sql FROM sqlite_master ORDER BY name"))
@@ -62,7 +62,7 @@ def header(path: Path) -> bytes:
 
 
 @contextmanager
-def connect(path: Path) -> Iterator[Sqlite]:
+def connect(path: Path) -> Iterator[ForeignSqlite]:
     # Even a reader leaves -wal and -shm files beside a file in write-ahead mode. If there are
     # none yet, nobody has it open, and it can be read as a file that does not change.
     is_at_rest = not is_in_use(path) and header(path)[18:] == _WAL_VERSIONS
@@ -71,7 +71,7 @@ def connect(path: Path) -> Iterator[Sqlite]:
         with closing(sqlite3.connect(uri, uri=True, check_same_thread=False)) as connection:
             connection.text_factory = lambda text: text.decode(errors="replace")
             connection.execute("BEGIN")  # one snapshot for all the reading
-            yield Sqlite(connection)
+            yield ForeignSqlite(connection)
     except sqlite3.Error as error:
         raise InvalidInputError(
             f"The database cannot be read ({error}). If its program is running, stop it first."

@@ -14,7 +14,7 @@ from store.importers.formats import FORMATS
 from store.importers.lines import NoHistoryError
 from store.importers.options import Options
 from store.importers.sources import Source
-from store.readings import Reading
+from store.importers.values import Reading
 
 _MAX_NAMED = 12
 # The Agents SDK's advanced sessions copy a conversation's messages for each of its branches.
@@ -76,7 +76,7 @@ def _is_foreign(where: address.Address) -> bool:
     with suppress(InvalidInputError), _connect(where) as database:
         if any(name.endswith(schema.VERSION_TABLE) for name in database.tables):
             return False
-        is_log = isinstance(database, sqlite.Sqlite) and llm.is_log(database)
+        is_log = isinstance(database, sqlite.ForeignSqlite) and llm.is_log(database)
         return is_log or any(_holds_messages(database.first(t), Options()) for t in database.tables)
     return False  # whoever opens it next will say what is wrong
 

@@ -14,7 +14,7 @@ from store.importers.lines import NoHistoryError
 from store.importers.names import fold
 from store.importers.options import Options
 from store.importers.sources import Source
-from store.readings import Reading
+from store.importers.values import Reading
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 30

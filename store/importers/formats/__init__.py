@@ -17,9 +17,9 @@ from store.importers.formats.libraries import (
     sharegpt,
 )
 from store.importers.formats.platforms import discord, messenger, slack, telegram, whatsapp
-from store.importers.sources import Format, MessageFormat
+from store.importers.sources import MessageFormat, SourceFormat
 
-FORMATS: tuple[Format, ...] = (
+FORMATS: tuple[SourceFormat, ...] = (
     deepseek.FORMAT,  # before ChatGPT's, which it resembles
     chatgpt.FORMAT,
     claude.FORMAT,

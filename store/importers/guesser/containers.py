@@ -8,11 +8,11 @@ from store.batching import in_batches
 from store.errors import InvalidInputError
 from store.importers.guesser import cells
 from store.importers.guesser.records import Records
-from store.importers.guesser.trees import Conversation, Tree
+from store.importers.guesser.trees import FoundChat, Tree
 from store.importers.lines import Line, NoHistoryError, unwrap
 from store.importers.options import Options
 from store.importers.sources import Source
-from store.readings import Reading
+from store.importers.values import Reading
 
 _SAMPLE = 500
 _SAMPLE_CHARACTERS = 5_000_000
@@ -91,9 +91,9 @@ def _conversations_in(tree: Tree, position: int, place: str, value: object) -> I
         yield from tree.lines(found)
 
 
-def _on_line(tree: Tree, position: int, place: str, value: object) -> list[Conversation]:
+def _on_line(tree: Tree, position: int, place: str, value: object) -> list[FoundChat]:
     if tree.is_item(value):
-        return [Conversation(place, (), [value])]
+        return [FoundChat(place, (), [value])]
     keyed = isinstance(value, dict) and all(str(key).lstrip("-").isdigit() for key in value)
     return tree.conversations(value, place, None if keyed else position)
 

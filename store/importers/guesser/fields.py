@@ -6,7 +6,7 @@ from typing import Any
 
 from store.errors import InvalidInputError
 from store.importers import names
-from store.importers.guesser.layouts import Layout
+from store.importers.guesser.layouts import RecordLayout
 from store.importers.lines import SCALARS, Line, as_flag, as_id, as_metadata, unwrap
 from store.importers.names import role_word
 
@@ -17,7 +17,7 @@ _IDS = {name: name for name in ("channel", "author_id", "message_id", "reply_to"
 }
 
 
-def line_of(record: dict[Any, Any], layout: Layout, place: str) -> Line:
+def line_of(record: dict[Any, Any], layout: RecordLayout, place: str) -> Line:
     line = _line(record, layout, place)
     if layout.clock_field and isinstance(line.at, str):
         line.at = f"{line.at} {record[layout.clock_field] or ''}"
@@ -29,7 +29,7 @@ def line_of(record: dict[Any, Any], layout: Layout, place: str) -> Line:
     return line
 
 
-def _line(record: dict[Any, Any], layout: Layout, place: str) -> Line:
+def _line(record: dict[Any, Any], layout: RecordLayout, place: str) -> Line:
     line = Line(place, None)
     for meaning, name in layout.fields.items():
         value = record[name]
@@ -106,7 +106,7 @@ def _set_author(line: Line, value: Any) -> None:
         line.some_bot = any(get(name) is True for name in ("bot", "is_bot", "isBot"))
 
 
-def _keep_extras(line: Line, record: dict[Any, Any], layout: Layout) -> None:
+def _keep_extras(line: Line, record: dict[Any, Any], layout: RecordLayout) -> None:
     extras = {name: record[name] for name in layout.extra}
     for name in layout.kind_fields:
         if line.role is None and role_word(extras[name]):
@@ -122,7 +122,7 @@ def _keep_extras(line: Line, record: dict[Any, Any], layout: Layout) -> None:
     } or None
 
 
-def _refine_channel(line: Line, record: dict[Any, Any], layout: Layout) -> None:
+def _refine_channel(line: Line, record: dict[Any, Any], layout: RecordLayout) -> None:
     others = {
         name: _reference(record[field], "channel")
         for name, field in layout.other_channels.items()

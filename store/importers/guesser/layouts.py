@@ -13,7 +13,7 @@ PERSON = ("user", "you", "me")
 
 
 @dataclass(frozen=True)
-class Layout:
+class RecordLayout:
     """The record's own name for each meaning, and the fields that have none."""
 
     fields: dict[str, Any]
@@ -61,7 +61,7 @@ class _Fields:
 @lru_cache(maxsize=256)
 def layout_of(
     keys: tuple[Any, ...], given: tuple[tuple[str, str], ...], shape: str | None
-) -> Layout | None:
+) -> RecordLayout | None:
     dealt = _Fields(keys, given)
     fields, free = dealt.taken, dealt.free
     doubtful = shape != "messages" and "text" not in fields and dealt.take_halves()
@@ -82,7 +82,7 @@ def layout_of(
     clock = free.pop("time", None) if fold(str(fields.get("time"))) == "date" else None
     extra = tuple(key for key in keys if key not in (*fields.values(), clock))
     guessed = {m: fold(str(name)) for m, name in fields.items() if m not in dealt.settled}
-    return Layout(
+    return RecordLayout(
         fields,
         extra=extra,
         shape=_describe(fields, paired),

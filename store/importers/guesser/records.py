@@ -8,9 +8,9 @@ from store.importers import chats, contents, names
 from store.importers.files.json_files import decoded
 from store.importers.formats import MESSAGE_FORMATS
 from store.importers.guesser import cells
-from store.importers.guesser.doubts import Doubts
+from store.importers.guesser.ambiguity import AmbiguityWatch
 from store.importers.guesser.fields import line_of
-from store.importers.guesser.layouts import Layout, layout_of
+from store.importers.guesser.layouts import RecordLayout, layout_of
 from store.importers.lines import (
     BLANK_HALF,
     SCALARS,
@@ -22,8 +22,8 @@ from store.importers.lines import (
 from store.importers.names import FIELDS, fold, role_word
 from store.importers.options import Options
 from store.importers.sources import MessageFormat, expecting
-from store.importers.tools import Calls
-from store.readings import Reading
+from store.importers.tools import CallPairing
+from store.importers.values import Reading
 
 # Where some libraries nest the message itself, and the fields that show that they did.
 _ENVELOPES = {
@@ -45,8 +45,8 @@ class Records:
         self._unused = {fold(name) for _, name in self._given if name}
         self._paths = [name for _, name in self._given if "." in name]
         self._reading = reading
-        self._doubts = Doubts()
-        self._calls = Calls()
+        self._ambiguity = AmbiguityWatch()
+        self._calls = CallPairing()
         self._formats = [f for f in MESSAGE_FORMATS if options.format in (None, f.name)]
         self._awaited = self._formats[0].title if options.format and self._formats else None
 
@@ -56,9 +56,9 @@ class Records:
             raise InvalidInputError(f"No record has the field {min(self._unused)!r} of --field.")
         if self._awaited:
             raise NoHistoryError(f"It holds no {self._awaited}. Leave --format out.")
-        self._doubts.check()
+        self._ambiguity.check()
 
-    def layout(self, keys: Iterable[Any]) -> Layout | None:
+    def layout(self, keys: Iterable[Any]) -> RecordLayout | None:
         return layout_of(tuple(keys), self._given, self._shape)
 
     def is_record(self, value: object) -> bool:
@@ -139,7 +139,7 @@ class Records:
             layout = self._with_other_text(record, layout)
         self._reading.shapes.add(layout.shape)
         line = self._read_fields(record, layout, place)
-        self._doubts.see(record, layout, line)
+        self._ambiguity.see(record, layout, line)
         if layout.paired:
             halves = _halves(line, record, layout)
             self._unprint(halves[-1])
@@ -150,7 +150,7 @@ class Records:
             self._read_tools(line, record)
         return [line] if type(line.content) is str else contents.split_parts(line, self._calls)
 
-    def _with_other_text(self, record: dict[Any, Any], layout: Layout) -> Layout:
+    def _with_other_text(self, record: dict[Any, Any], layout: RecordLayout) -> RecordLayout:
         """Some programs fill `content` in one message and `text` in the next."""
         for name in layout.other_texts:
             if isinstance(record[name], str | list) and not is_blank(record[name]):
@@ -192,7 +192,7 @@ class Records:
             with expecting("a tool call", str):
                 self._calls.make(line, contents.openai_calls(record))
 
-    def _read_fields(self, record: dict[Any, Any], layout: Layout, place: str) -> Line:
+    def _read_fields(self, record: dict[Any, Any], layout: RecordLayout, place: str) -> Line:
         if self._unused:
             self._unused -= {fold(str(name)) for name in layout.fields.values()}
         return line_of(record, layout, place)
@@ -232,7 +232,7 @@ def _follow(record: Any, path: str) -> Any:
     return record
 
 
-def _is_pair(record: dict[Any, Any], layout: Layout) -> bool:
+def _is_pair(record: dict[Any, Any], layout: RecordLayout) -> bool:
     """Beside a plain `text`, a `reply` may be an id and `bot` a flag. The values tell."""
     fields = layout.fields
     role = role_word(record[fields["role"]]) if "role" in fields else None
@@ -252,7 +252,7 @@ def _is_pair(record: dict[Any, Any], layout: Layout) -> bool:
     return "role" not in fields or (is_users and isinstance(reply, str) and not is_blank(reply))
 
 
-def _is_reply_alone(record: dict[Any, Any], layout: Layout) -> bool:
+def _is_reply_alone(record: dict[Any, Any], layout: RecordLayout) -> bool:
     """Some tables have a column for each half, and yet a row for each message."""
     fields = layout.fields
     role = role_word(record[fields["role"]]) if "role" in fields else None
@@ -262,7 +262,7 @@ def _is_reply_alone(record: dict[Any, Any], layout: Layout) -> bool:
     return is_bots and is_words and is_blank(record[fields["prompt"]])
 
 
-def _halves(line: Line, record: dict[Any, Any], layout: Layout) -> list[Line]:
+def _halves(line: Line, record: dict[Any, Any], layout: RecordLayout) -> list[Line]:
     fields = layout.fields
     line.paired = True
     if "prompt" not in fields:

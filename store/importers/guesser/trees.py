@@ -8,7 +8,7 @@ from typing import Any
 
 from store import inputs
 from store.errors import InvalidInputError
-from store.importers.guesser import signs, strings, tuples
+from store.importers.guesser import shapes, strings, tuples
 from store.importers.guesser.records import Records, holds_messages, unknown_fields
 from store.importers.lines import SCALARS, Line, as_id, at_place, unwrap
 from store.importers.names import (
@@ -22,7 +22,7 @@ from store.importers.names import (
     role_word,
 )
 from store.importers.options import Options
-from store.readings import Heading, Reading
+from store.importers.values import ChatDetails, Reading
 
 _MAX_NAMED = 10
 _WRAPPERS = 3  # how many dicts may lie between a status and the messages
@@ -34,13 +34,13 @@ class _Position(str):
 
 
 @dataclass
-class Conversation:
+class FoundChat:
     place: str
     path: tuple[str, ...]
     items: list[Any]
     channel: str | None = None  # None: the records say, or else the file's name does
     guild_id: str | None = None
-    heading: Heading | None = None
+    heading: ChatDetails | None = None
     has_roles: bool = False
     repeated: int = 0  # how many of its items an earlier copy of it had
     is_table: bool = False  # its key, such as "rows", counts only for records that name no channel
@@ -60,7 +60,7 @@ class Tree:
 
     def conversations(
         self, data: object, place: str = "", position: int | None = None
-    ) -> list[Conversation]:
+    ) -> list[FoundChat]:
         """`position` is that of `data` among the lines of a file."""
         path = () if position is None else self._step(unwrap(data), (), position)
         found = list(self._search(data, place, path, 0))
@@ -69,7 +69,7 @@ class Tree:
             self._drop_repeated(conversation)
         return found
 
-    def _drop_repeated(self, conversation: Conversation) -> None:
+    def _drop_repeated(self, conversation: FoundChat) -> None:
         """Some bots log the whole conversation again after every turn."""
         key, items = conversation.channel, conversation.items
         if key is None or any(isinstance(step, _Position) for step in conversation.path):
@@ -80,7 +80,7 @@ class Tree:
             self._reading.skip("repeats, where a conversation was saved again as it grew", length)
         self._saved[key] = len(items), _ends(items)
 
-    def learn_tuples(self, conversations: list[Conversation]) -> None:
+    def learn_tuples(self, conversations: list[FoundChat]) -> None:
         rows = defaultdict(list)
         places: dict[tuple[bool, int], str] = {}
         for conversation in conversations:
@@ -96,10 +96,10 @@ class Tree:
             except InvalidInputError as error:
                 raise at_place(places[kind], error) from None
 
-    def lines(self, conversation: Conversation) -> Iterator[Line]:
+    def lines(self, conversation: FoundChat) -> Iterator[Line]:
         key = conversation.channel
         # Under a person's id, it is their history wherever they spoke.
-        is_under_id = any(map(signs.may_be_id, conversation.path))
+        is_under_id = any(map(shapes.may_be_id, conversation.path))
         records_decide = not is_under_id and (self._options.fields or {}).get("channel")
         named = set()
         for index, item in islice(enumerate(conversation.items), conversation.repeated, None):
@@ -162,7 +162,7 @@ class Tree:
 
     def _search(
         self, value: object, place: str, path: tuple[str, ...], depth: int
-    ) -> Iterator[Conversation]:
+    ) -> Iterator[FoundChat]:
         if depth > inputs.MAX_DEPTH:
             raise InvalidInputError(
                 f"The data holds itself, or is nested deeper than {inputs.MAX_DEPTH} levels."
@@ -170,7 +170,7 @@ class Tree:
         is_lone_tuple = isinstance(value, tuple) and path and is_number(path[-1])
         value = unwrap(value)
         if is_lone_tuple and self.is_item(value):  # only the last exchange is kept
-            yield Conversation(place, path, [value])
+            yield FoundChat(place, path, [value])
         elif isinstance(value, dict) and value:
             yield from self._search_dict(value, place, path, depth)
         elif isinstance(value, list) and value:
@@ -182,22 +182,22 @@ class Tree:
 
     def _search_dict(
         self, value: dict[Any, Any], place: str, path: tuple[str, ...], depth: int
-    ) -> Iterator[Conversation]:
+    ) -> Iterator[FoundChat]:
         children = {key: unwrap(child) for key, child in value.items()}
         if columns := self._columns(children, place):
-            yield Conversation(place, path, columns)
+            yield FoundChat(place, path, columns)
         elif self._is_lone_record(value):
-            yield Conversation(place, path, [value])
+            yield FoundChat(place, path, [value])
         elif self._are_numbered(children, path):
-            yield Conversation(place, path, list(children.values()))
+            yield FoundChat(place, path, list(children.values()))
         else:
-            value = signs.with_last_reply(value)
+            value = shapes.with_last_reply(value)
             children = {key: unwrap(child) for key, child in value.items()}
             has_history = any(
-                signs.is_history(str(k)) and isinstance(c, list) for k, c in children.items()
+                shapes.is_history(str(k)) and isinstance(c, list) for k, c in children.items()
             )
             title = children.get("title")
-            heading = Heading(title) if has_history and isinstance(title, str) else None
+            heading = ChatDetails(title) if has_history and isinstance(title, str) else None
             for key, child in value.items():
                 step = "/".join(map(str, key)) if isinstance(key, tuple) else str(key)
                 if self._is_aside(step, children[key], has_history, path):
@@ -216,7 +216,7 @@ class Tree:
         if isinstance(child, dict):
             return has_history and self._is_lone_record(child)
         is_named_so = bool(NOT_CHAT.fullmatch(fold(key)))
-        if signs.are_labels(child):
+        if shapes.are_labels(child):
             return is_named_so or (has_history and not WRAPPER.fullmatch(fold(key)))
         # Among a guild's channels, one may well be called "notes" or "links".
         are_channels = not has_history and (
@@ -229,7 +229,7 @@ class Tree:
         if not self.records.is_record(value):
             return False
         # A server's answer wraps its data so: {"msg": "ok", "data": {"messages": [...]}}.
-        return not signs.has_history(value, 0 if self.records.is_spoken(value) else _WRAPPERS)
+        return not shapes.has_history(value, 0 if self.records.is_spoken(value) else _WRAPPERS)
 
     def _are_numbered(self, children: dict[Any, Any], path: tuple[str, ...]) -> bool:
         """Messages kept by number, id or time, as opposed to one last pair for each person."""
@@ -256,10 +256,10 @@ class Tree:
 
     def _search_list(
         self, items: list[Any], place: str, path: tuple[str, ...], depth: int
-    ) -> Iterator[Conversation]:
+    ) -> Iterator[FoundChat]:
         if all(isinstance(item, str) for item in items):
             if records := strings.read(items, self._options):
-                yield Conversation(place, path, records)
+                yield FoundChat(place, path, records)
                 return
             problem = (
                 "Nothing says who wrote each of these strings. If the user and the bot take "
@@ -267,18 +267,18 @@ class Tree:
             )
             self._leave(path, at_place(place, InvalidInputError(problem)))
         elif any(map(self.is_item, items)):
-            yield Conversation(place, path, items)
+            yield FoundChat(place, path, items)
         elif all(isinstance(item, SCALARS) for item in items):
             self._leave(path)
         elif all(map(self.records.is_answered, items)):
-            yield Conversation(place, path, items)
+            yield FoundChat(place, path, items)
         elif wrapped := self._unwrapped(items):
-            yield Conversation(place, path, wrapped)
-        elif all(map(signs.is_flat_dict, items)):
+            yield FoundChat(place, path, wrapped)
+        elif all(map(shapes.is_flat_dict, items)):
             self._leave(path, at_place(f"{place}[0]", unknown_fields(items[0])))
         else:
             for index, item in enumerate(items):
-                if signs.is_key_and_value(item):
+                if shapes.is_key_and_value(item):
                     step, item = (*path, str(item[0])), item[1]
                 else:
                     step = self._step(item, path, index + 1)
@@ -297,7 +297,7 @@ class Tree:
             inner = outer.pop(keys[0])
             # Tools or sources may lie beside the message. Further messages make it no wrapper.
             is_beside = self.records.is_spoken(inner) and not self._has_items(outer)
-            if not (is_beside or signs.is_flat_dict(outer)):
+            if not (is_beside or shapes.is_flat_dict(outer)):
                 return None
             records.append(outer | inner)
         return records
@@ -305,7 +305,7 @@ class Tree:
     def _has_items(self, value: dict[Any, Any]) -> bool:
         lists = (child for child in value.values() if isinstance(child, list))
         firsts = (unwrap(item) for child in lists for item in child[:1])
-        return signs.has_history(value, _WRAPPERS) or any(
+        return shapes.has_history(value, _WRAPPERS) or any(
             self.records.is_spoken(item) if isinstance(item, dict) else self.is_item(item)
             for item in firsts
         )
@@ -323,7 +323,7 @@ class Tree:
     def _leave(self, path: tuple[str, ...], doubt: InvalidInputError | None = None) -> None:
         """Report what is no conversation. Under a person's id or "history", it must be one."""
         name = path[-1] if path else "the data"
-        if doubt and (not path or is_number(name) or signs.is_history(name)):
+        if doubt and (not path or is_number(name) or shapes.is_history(name)):
             raise doubt
         self.doubt = self.doubt or doubt
         reason = f"not a conversation: {name[:40]}"
@@ -331,11 +331,11 @@ class Tree:
             reason = "not a conversation: other values"
         self._reading.skipped[reason] += 1
 
-    def _name_channels(self, found: list[Conversation]) -> None:
+    def _name_channels(self, found: list[FoundChat]) -> None:
         paths = defaultdict(set)
         for conversation in found:
             steps = [step for step in conversation.path if not WRAPPER.fullmatch(fold(step))]
-            if len(conversation.path) == 1 and not signs.is_history(conversation.path[0]):
+            if len(conversation.path) == 1 and not shapes.is_history(conversation.path[0]):
                 conversation.is_table = len(found) == 1 and conversation.path[0].lower() in TABLES
                 steps = list(conversation.path)  # a channel may well be called "chat"
             if len(steps) == 2 and all(map(_is_platform_id, steps)):

@@ -12,7 +12,7 @@ from store.importers.lines import unwrap
 from store.importers.names import is_name, is_said, role_word
 from store.importers.options import Options
 from store.importers.times import looks_like_time
-from store.readings import Reading
+from store.importers.values import Reading
 
 _MOSTLY = 0.7
 _HANDLE = re.compile(r"@?[^\W\d_][\w.-]+")

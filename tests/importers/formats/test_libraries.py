@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from store.errors import InvalidInputError
-from store.importers import Options, read_data, read_file
+from store.importers.opening import read_data, read_file
+from store.importers.options import Options
 from store.transfer import import_file
 
 EXCHANGE = [("user", "Oslo?"), ("assistant", ""), ("tool", "rain"), ("assistant", "It rains.")]

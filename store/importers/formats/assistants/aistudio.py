@@ -6,8 +6,8 @@ from typing import Any
 from store.importers import chats
 from store.importers.lines import Line
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.readings import Heading, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.values import ChatDetails, Reading
 
 
 def fits(source: Source) -> bool:
@@ -18,7 +18,7 @@ def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
     for chat in source.items():
         model = str((chat.get("runSettings") or {}).get("model") or "").removeprefix("models/")
         channel = source.key(None)
-        heading = Heading(source.stem.rpartition("/")[2], is_whole=True)
+        heading = ChatDetails(source.stem.rpartition("/")[2], is_whole=True)
         if instruction := _text(chat.get("systemInstruction") or {}):
             yield Line(
                 f"{source.place}['systemInstruction']", instruction, "system", channel=channel
@@ -55,4 +55,4 @@ def _stand_in(chunk: Any) -> str:
     return chats.attachment() if has_file else ""
 
 
-FORMAT = Format("aistudio", "Google AI Studio chat", fits, read)
+FORMAT = SourceFormat("aistudio", "Google AI Studio chat", fits, read)

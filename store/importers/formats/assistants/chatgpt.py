@@ -7,8 +7,8 @@ from typing import Any
 from store.importers import chats
 from store.importers.lines import Line
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.readings import Heading, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.values import ChatDetails, Reading
 
 _SPOKEN = ("text", "multimodal_text", "code")
 # A citation or a widget is written between private-use characters, which the page replaces.
@@ -31,7 +31,7 @@ def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
     for chat in source.items():
         mapping = (chat.get("mapping") if "title" in chat else chat["mapping"]) or {}
         channel = source.key(chat.get("conversation_id") or chat.get("id"))
-        heading = Heading(chat.get("title"), is_whole=True)
+        heading = ChatDetails(chat.get("title"), is_whole=True)
         at = chat.get("create_time")
         for id, message in chats.shown_nodes(
             mapping, chat.get("current_node"), "create_time", reading
@@ -87,4 +87,4 @@ def _as_shown(text: str, references: Any) -> str:
     return _HIGHLIGHTS.sub("", _REFERENCE.sub(replace, text))
 
 
-FORMAT = Format("chatgpt", "ChatGPT export", fits, read)
+FORMAT = SourceFormat("chatgpt", "ChatGPT export", fits, read)

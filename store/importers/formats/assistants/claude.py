@@ -9,9 +9,9 @@ from typing import Any
 from store.importers import chats
 from store.importers.lines import Line
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.importers.tools import Calls
-from store.readings import Heading, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.tools import CallPairing
+from store.importers.values import ChatDetails, Reading
 
 _BLOCKS = ("text", "voice_note", "thinking", "tool_use", "tool_result")
 # Before there were blocks for it, reasoning was written into the text, and the page hid it.
@@ -29,7 +29,7 @@ def fits(source: Source) -> bool:
 def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
     for chat in source.items():
         owner = (chat.get("account") or {}).get("uuid")
-        heading = Heading(chat.get("name"), owner, is_whole=True)
+        heading = ChatDetails(chat.get("name"), owner, is_whole=True)
         outer = source.place
         listed = [(source.place, message) for message in source.within(chat, "chat_messages")]
         shown = _current_branch(
@@ -77,7 +77,7 @@ def _lines(message: Any) -> Iterator[Line]:
     # Where there are blocks, `text` repeats them, with the reasoning and notes about the tools.
     blocks = [block for block in message.get("content") or () if block["type"] in _BLOCKS]
     blocks = blocks or [{"type": "text", "text": message.get("text")}]
-    calls = Calls()
+    calls = CallPairing()
     for are_results, group in groupby(blocks, lambda block: block["type"] == "tool_result"):
         if are_results:
             for block in group:
@@ -87,7 +87,7 @@ def _lines(message: Any) -> Iterator[Line]:
             yield _said(message, list(group), calls)
 
 
-def _said(message: Any, blocks: list[Any], calls: Calls) -> Line:
+def _said(message: Any, blocks: list[Any], calls: CallPairing) -> Line:
     texts = (block.get("text") for block in blocks if block["type"] in ("text", "voice_note"))
     line = Line("", chats.joined(texts, "\n\n"), message["sender"])
     thoughts = [block.get("thinking") for block in blocks if block["type"] == "thinking"]
@@ -115,4 +115,4 @@ def _result(content: Any) -> Any:
     return chats.joined(parts)
 
 
-FORMAT = Format("claude", "Claude export", fits, read)
+FORMAT = SourceFormat("claude", "Claude export", fits, read)

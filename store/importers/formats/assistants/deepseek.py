@@ -6,8 +6,8 @@ from typing import Any
 from store.importers import chats
 from store.importers.lines import Line
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.readings import Heading, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.values import ChatDetails, Reading
 
 _REPLIES = ("RESPONSE", "TEMPLATE_RESPONSE")
 _KEPT = ("REQUEST", "FILE", "THINK", *_REPLIES)
@@ -19,7 +19,7 @@ def fits(source: Source) -> bool:
 
 def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
     for chat in source.items():
-        channel, heading = source.key(chat.get("id")), Heading(chat.get("title"), is_whole=True)
+        channel, heading = source.key(chat.get("id")), ChatDetails(chat.get("title"), is_whole=True)
         for id, message in chats.shown_nodes(chat["mapping"] or {}, None, "inserted_at", reading):
             steps = sum(fragment["type"] not in _KEPT for fragment in message["fragments"])
             reading.skip("steps of DeepSeek's own tools", steps)
@@ -50,4 +50,4 @@ def _lines(message: Any) -> Iterator[Line]:
         yield reply
 
 
-FORMAT = Format("deepseek", "DeepSeek export", fits, read)
+FORMAT = SourceFormat("deepseek", "DeepSeek export", fits, read)

@@ -6,8 +6,8 @@ from typing import Any
 from store.importers import chats
 from store.importers.lines import Line
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.readings import Heading, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.values import ChatDetails, Reading
 
 
 def fits(source: Source) -> bool:
@@ -21,7 +21,7 @@ def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
     for export in source.items():
         for chat in source.within(export, "conversations"):
             about = chat["conversation"]
-            heading = Heading(about.get("title"), about.get("user_id"), is_whole=True)
+            heading = ChatDetails(about.get("title"), about.get("user_id"), is_whole=True)
             channel = about.get("conversation_id") or about["id"]
             listed = [each["response"] for each in chat["responses"]]
             reading.skip("empty conversations", not listed)
@@ -58,4 +58,4 @@ def _line(place: str, message: Any) -> Line:
     return line
 
 
-FORMAT = Format("grok", "Grok export", fits, read)
+FORMAT = SourceFormat("grok", "Grok export", fits, read)

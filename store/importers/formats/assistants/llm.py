@@ -7,9 +7,9 @@ from typing import Any
 from store.importers import chats
 from store.importers.lines import Line
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.importers.tools import Calls
-from store.readings import Heading, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.tools import CallPairing
+from store.importers.values import ChatDetails, Reading
 
 _NO_OFFSET = re.compile(r"[\d-]{10}.[\d:.]+")
 _KEYS = {"id", "prompt", "response", "conversation_id", "datetime_utc", "model"}
@@ -20,11 +20,11 @@ def fits(source: Source) -> bool:
 
 
 def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
-    calls = Calls()
+    calls = CallPairing()
     systems: dict[str, int] = {}  # a hash of each conversation's latest system prompt
     for record in source.items():
         channel = record["conversation_id"] or record["id"]
-        heading = Heading(record.get("conversation_name"))
+        heading = ChatDetails(record.get("conversation_name"))
         system = _with_fragments(record, "system")
         is_new = system and systems.get(channel) != hash(system)
         if system:
@@ -50,7 +50,7 @@ def _with_fragments(record: Any, name: str) -> str:
     return chats.joined([*(f for f in fragments if f.removesuffix("...") not in text), text])
 
 
-def _lines(record: Any, calls: Calls) -> dict[str, Line]:
+def _lines(record: Any, calls: CallPairing) -> dict[str, Line]:
     """One call's messages, each under what its id adds to the record's."""
     lines = {}
     results = (r for r in record.get("tool_results") or () if not r.get("server_executed"))
@@ -75,4 +75,4 @@ def _lines(record: Any, calls: Calls) -> dict[str, Line]:
     return lines | {"": reply}
 
 
-FORMAT = Format("llm", "llm's logs", fits, read)
+FORMAT = SourceFormat("llm", "llm's logs", fits, read)

@@ -11,9 +11,9 @@ from store.importers import chats
 from store.importers.files.json_files import decoded
 from store.importers.lines import Line
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.importers.tools import Calls
-from store.readings import Heading, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.tools import CallPairing
+from store.importers.values import ChatDetails, Reading
 
 # Reasoning and tool calls are written into a reply as HTML, for the page to fold away.
 _FOLDED = re.compile(
@@ -43,7 +43,7 @@ def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
             reading.skip("copies of chats that were shared")
             continue
         channel = source.key(item.get("id") or chat.get("id"))
-        heading = Heading(item.get("title") or chat.get("title"), owner, is_whole=True)
+        heading = ChatDetails(item.get("title") or chat.get("title"), owner, is_whole=True)
         if (chat.get("params") or {}).get("system"):
             reading.skip("system prompts in a chat's settings")
         for position, message in enumerate(_current_branch(chat, reading), 1):
@@ -90,7 +90,7 @@ def _has_items(message: Any) -> bool:
 
 
 def _from_items(items: list[Any]) -> Iterator[Line]:
-    calls = Calls()
+    calls = CallPairing()
     said: list[str] = []
     thoughts: list[str] = []
     for kind, group in groupby(items, itemgetter("type")):
@@ -113,7 +113,7 @@ def _words(parts: Any) -> str:
 
 
 def _from_html(text: str) -> Iterator[Line]:
-    calls, said, thoughts, end = Calls(), [], [], 0
+    calls, said, thoughts, end = CallPairing(), [], [], 0
     for folded in _FOLDED.finditer(text):
         said.append(text[end : folded.start()].strip())
         end = folded.end()
@@ -137,4 +137,4 @@ def _data(attribute: str | None) -> Any:
     return found[0] if isinstance(found, list) and len(found) == 1 else attribute
 
 
-FORMAT = Format("openwebui", "Open WebUI export", fits, read)
+FORMAT = SourceFormat("openwebui", "Open WebUI export", fits, read)

@@ -7,7 +7,7 @@ from store.importers import contents
 from store.importers.lines import Line, as_id, as_metadata
 from store.importers.session_tables import session_table
 from store.importers.sources import MessageFormat
-from store.importers.tools import Calls
+from store.importers.tools import CallPairing
 
 _TYPES = ("human", "ai", "system", "tool", "function", "chat")
 _SAID = (
@@ -44,7 +44,7 @@ def fits(record: dict[Any, Any]) -> bool:
     )
 
 
-def read(record: dict[Any, Any], calls: Calls) -> tuple[Line, dict[Any, Any]]:
+def read(record: dict[Any, Any], calls: CallPairing) -> tuple[Line, dict[Any, Any]]:
     """`providers` reads the content and the usage. The rest says who wrote it, and where."""
     kind, fields = _opened(record)
     line = Line("", fields["content"], fields["role"] if kind == "chat" else kind)

@@ -6,7 +6,7 @@ from store.importers import chats, contents
 from store.importers.lines import Line, as_metadata, unwrap
 from store.importers.session_tables import session_table
 from store.importers.sources import MessageFormat
-from store.importers.tools import Calls
+from store.importers.tools import CallPairing
 
 _OWN = ("role", "blocks", "content", "additional_kwargs")
 _OWN_EXTRAS = ("tool_calls", "tool_call_id", "session_id")
@@ -24,7 +24,7 @@ def fits(record: dict[Any, Any]) -> bool:
     )
 
 
-def read(record: dict[Any, Any], calls: Calls) -> tuple[Line, dict[Any, Any]]:
+def read(record: dict[Any, Any], calls: CallPairing) -> tuple[Line, dict[Any, Any]]:
     extras = record.get("additional_kwargs") or {}
     blocks = record.get("blocks") or []
     of_kind: dict[str, list[Any]] = {}

@@ -5,7 +5,7 @@ from typing import Any
 from store import providers
 from store.importers.lines import Line
 from store.importers.sources import MessageFormat
-from store.importers.tools import Calls
+from store.importers.tools import CallPairing
 
 _BESIDE = ("timestamp", "conversation_id", "instructions", "metadata")
 
@@ -27,7 +27,7 @@ def split(record: dict[Any, Any]) -> list[dict[Any, Any]]:
     ] or [record]
 
 
-def read(record: dict[Any, Any], calls: Calls) -> tuple[Line, dict[Any, Any]]:
+def read(record: dict[Any, Any], calls: CallPairing) -> tuple[Line, dict[Any, Any]]:
     line = Line("", None, "user")
     message = record if record["kind"] == "response" else {k: record[k] for k in ("kind", "parts")}
     for body in providers.read_messages([message]) if record["parts"] else ():

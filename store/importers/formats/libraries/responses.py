@@ -7,7 +7,7 @@ from store.importers.lines import Line
 from store.importers.names import FIELDS, fold
 from store.importers.session_tables import session_table
 from store.importers.sources import MessageFormat
-from store.importers.tools import Calls
+from store.importers.tools import CallPairing
 
 # What a program may have added to an item, and OpenAI would refuse.
 _ADDED = {name for meaning in ("time", "channel", "author_id", "guild") for name in FIELDS[meaning]}
@@ -27,7 +27,7 @@ def fits(record: dict[Any, Any]) -> bool:
     return kind in ("compaction", "item_reference") or kind.startswith("mcp_")
 
 
-def read(record: dict[Any, Any], calls: Calls) -> tuple[Line, dict[Any, Any]]:
+def read(record: dict[Any, Any], calls: CallPairing) -> tuple[Line, dict[Any, Any]]:
     if record.get("__enc__"):
         raise InvalidInputError(
             "This session is encrypted. Pass what its get_items() returns to import_legacy()."

@@ -8,7 +8,7 @@ from store.importers.files.json_files import decoded
 from store.importers.lines import Line
 from store.importers.names import FIELDS, MODELS, fold
 from store.importers.sources import MessageFormat
-from store.importers.tools import Calls
+from store.importers.tools import CallPairing
 
 _ROLES = {
     **dict.fromkeys(("human", "user"), "user"),
@@ -42,7 +42,7 @@ def split(record: dict[Any, Any]) -> list[dict[Any, Any]]:
     return [record | {"value": first}, *(shared | {"value": result} for result in rest)]
 
 
-def read(record: dict[Any, Any], calls: Calls) -> tuple[Line, dict[Any, Any]]:
+def read(record: dict[Any, Any], calls: CallPairing) -> tuple[Line, dict[Any, Any]]:
     role, value = _ROLES[record["from"].lower()], record["value"]
     line = Line("", value, role)
     if role == "tool":
@@ -58,7 +58,7 @@ def read(record: dict[Any, Any], calls: Calls) -> tuple[Line, dict[Any, Any]]:
     return line, {key: item for key, item in record.items() if key not in ("from", "value", "name")}
 
 
-def _make(line: Line, value: Any, calls: Calls, *, tagged_only: bool = False) -> bool:
+def _make(line: Line, value: Any, calls: CallPairing, *, tagged_only: bool = False) -> bool:
     """Give `line` the calls that `value` holds. Says whether there were any."""
     tagged = _TAGGED_CALL.findall(value) if isinstance(value, str) else []
     found = [decoded(text) for text in tagged] or ([] if tagged_only else decoded(value))

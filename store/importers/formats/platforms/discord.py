@@ -8,8 +8,8 @@ from store.importers import chats
 from store.importers.lines import Line, as_id
 from store.importers.names import fold
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.readings import Heading, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.values import ChatDetails, Reading
 
 # Older releases write a type as its number. 20 and 23 are a bot's answers to commands.
 _CHAT = {"default", "reply", "chatinputcommand", "contextmenucommand", "0", "19", "20", "23"}
@@ -50,7 +50,7 @@ def _line(place: str, message: Any, export: Any) -> Line:
         at=message["timestamp"],
         edited_at=message.get("timestampEdited"),
         channel=as_id(export["channel"]["id"], "The channel"),
-        heading=Heading(export["channel"].get("name")),
+        heading=ChatDetails(export["channel"].get("name")),
         guild_id=None if guild_id == "0" else guild_id,  # 0 stands for "Direct Messages"
         dm=_DIRECT.get(fold(str(export["channel"].get("type"))), False),
         message_id=as_id(message["id"], "The message's id"),
@@ -100,5 +100,5 @@ def read_table(source: Source, reading: Reading, options: Options) -> Iterator[L
         )
 
 
-FORMAT = Format("discord", "DiscordChatExporter JSON", fits, read, of_platform=True)
-TABLE = Format("discord", "DiscordChatExporter CSV", table_fits, read_table, of_platform=True)
+FORMAT = SourceFormat("discord", "DiscordChatExporter JSON", fits, read, of_platform=True)
+TABLE = SourceFormat("discord", "DiscordChatExporter CSV", table_fits, read_table, of_platform=True)

@@ -7,8 +7,8 @@ from typing import Any
 from store.importers import chats
 from store.importers.lines import Line
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.readings import Heading, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.values import ChatDetails, Reading
 
 _FILES = ("photos", "videos", "audio_files", "gifs", "files", "media")
 _EVENTS = ("Call", "Subscribe", "Unsubscribe")
@@ -32,7 +32,7 @@ def fits(source: Source) -> bool:
 def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
     for chat in source.items():
         key = (chat.get("thread_path") or chat.get("threadName") or "").rpartition("/")[2]
-        heading = Heading(_mended(chat.get("title") or chat.get("threadName")), is_whole=True)
+        heading = ChatDetails(_mended(chat.get("title") or chat.get("threadName")), is_whole=True)
         channel, is_dm = source.key(_mended(key)), _is_dm(chat)
         lines = []
         for message in source.within(chat, "messages"):
@@ -100,6 +100,6 @@ def _mended(text: str | None) -> str:
         return text or ""
 
 
-FORMAT = Format(
+FORMAT = SourceFormat(
     "messenger", "Messenger export", fits, read, of_platform=True, newest_file_first=True
 )

@@ -11,8 +11,8 @@ from store.importers.files.text import TextFile
 from store.importers.lines import Line
 from store.importers.names import fold
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.readings import Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.values import Reading
 
 _TIME = re.compile(r"\d{9,10}\.\d{6}")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
@@ -112,4 +112,4 @@ def _plain(text: str, users: dict[str, Any]) -> str:
     return re.sub("&(amp|lt|gt);", lambda entity: html.unescape(entity[0]), _LINK.sub(shown, text))
 
 
-FORMAT = Format("slack", "Slack export", fits, read, of_platform=True)
+FORMAT = SourceFormat("slack", "Slack export", fits, read, of_platform=True)

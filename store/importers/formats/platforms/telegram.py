@@ -8,8 +8,8 @@ from store.importers import chats
 from store.importers.lines import Line, as_id
 from store.importers.names import fold
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.readings import Heading, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.values import ChatDetails, Reading
 
 _DIRECT = ("personal_chat", "bot_chat", "saved_messages")
 _KINDS = re.compile(
@@ -34,7 +34,7 @@ def fits(source: Source) -> bool:
 
 def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
     for chat in _chats(source):
-        heading = Heading(chat.get("name"))
+        heading = ChatDetails(chat.get("name"))
         for message in source.within(chat, "messages") if "messages" in chat else ():
             kind = fold(str(message.get("type")))
             if kind == "service":
@@ -54,7 +54,7 @@ def _chats(source: Source) -> Iterator[Any]:
                 yield from source.within(export, name, "list")
 
 
-def _line(place: str, message: Any, chat: Any, heading: Heading) -> Line:
+def _line(place: str, message: Any, chat: Any, heading: ChatDetails) -> Line:
     channel = as_id(chat.get("id"), "The chat's id")
     sender = re.sub(r"^(user|channel|chat)", "", str(message.get("from_id") or "")) or None
     forwarded = message.get("forwarded_from")
@@ -118,4 +118,4 @@ def _media(message: Any) -> str:
     return chats.attachment(kind) if kind else ""
 
 
-FORMAT = Format("telegram", "Telegram Desktop JSON", fits, read, of_platform=True)
+FORMAT = SourceFormat("telegram", "Telegram Desktop JSON", fits, read, of_platform=True)

@@ -15,8 +15,8 @@ from store.errors import InvalidInputError
 from store.importers import chats
 from store.importers.lines import Line, NoHistoryError
 from store.importers.options import DATE_ORDERS, Options
-from store.importers.sources import Format, Source
-from store.readings import Heading, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.values import ChatDetails, Reading
 
 _TITLE_LINES = 6
 _ENGLISH = parserinfo()
@@ -102,7 +102,7 @@ def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
     path = source.file.path.absolute()
     # iOS calls every chat _chat.txt, and puts its name on the archive.
     channel = path.parent.name if source.stem == "_chat" else source.stem.removesuffix("/_chat")
-    heading = Heading(_PREFIX.sub("", channel.rpartition("/")[2]), is_whole=True)
+    heading = ChatDetails(_PREFIX.sub("", channel.rpartition("/")[2]), is_whole=True)
     order = options.date_order or _find_order(source)
     for start, text in _messages(source, reading):
         said = _SAID.fullmatch(text)
@@ -235,4 +235,4 @@ def _find_order(source: Source) -> str:
     )
 
 
-FORMAT = Format("whatsapp", "WhatsApp chat", fits, read, of_platform=True, of_text=True)
+FORMAT = SourceFormat("whatsapp", "WhatsApp chat", fits, read, of_platform=True, of_text=True)

@@ -8,25 +8,10 @@ from typing import Any, NamedTuple
 
 from store.values import Body, Turn
 
-# Told the name of a stage, and how many records that stage has dealt with so far.
-Progress = Callable[[str, int], None]
-
 _MAX_NOTES = 12
 
 
-class Count(int):
-    """The count that a `Progress` is told. `share` is how much of the stage is done, if known."""
-
-    share: float | None = None
-
-    @classmethod
-    def of(cls, count: int, share: float | None) -> "Count":
-        told = cls(count)
-        told.share = share
-        return told
-
-
-class Heading(NamedTuple):
+class ChatDetails(NamedTuple):
     """What a source says of a conversation as a whole."""
 
     title: str | None = None
@@ -35,7 +20,7 @@ class Heading(NamedTuple):
     is_whole: bool = False
 
 
-class Entry(NamedTuple):
+class ImportEntry(NamedTuple):
     """A message as a reader found it. The halves of a pair have the same `place`."""
 
     place: str
@@ -63,11 +48,11 @@ class Entry(NamedTuple):
 class Reading:
     """Entries that are read on demand. The other fields are complete once they all have been."""
 
-    entries: Iterable[Entry] = ()
+    entries: Iterable[ImportEntry] = ()
     shapes: set[str] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
-    headings: dict[str, Heading] = field(default_factory=dict)  # by channel
+    headings: dict[str, ChatDetails] = field(default_factory=dict)  # by channel
     # The guild of each channel that goes by a name, starting with those in the store.
     guilds: dict[str, str] = field(default_factory=dict)
     assistant_spoke: bool = False  # somebody has matched the name given for our bot

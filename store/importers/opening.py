@@ -14,9 +14,9 @@ from store.importers.files import csv_files, folders, json_files, pickles
 from store.importers.files.text import TextFile
 from store.importers.lines import NoHistoryError, at_place
 from store.importers.options import Options
-from store.importers.sources import Format, Source
-from store.importers.targets import Target
-from store.readings import Entry, Reading
+from store.importers.sources import Source, SourceFormat
+from store.importers.targets import ImportPath
+from store.importers.values import ImportEntry, Reading
 
 _MAX_NAMED = 8
 _OTHER_FILES = "files that are not chats"
@@ -40,17 +40,17 @@ def read_data(data: object, options: Options, stem: str = "imported") -> Reading
 
 def read_file(file: Path | str, options: Options, encoding: str | None = None) -> Reading:
     """`file` may also be a folder, a zip archive or a database's URL."""
-    return read_target(Target.of(file), options, encoding)
+    return read_target(ImportPath.of(file), options, encoding)
 
 
-def read_target(target: Target, options: Options, encoding: str | None = None) -> Reading:
+def read_target(target: ImportPath, options: Options, encoding: str | None = None) -> Reading:
     reading = Reading()
     reading.entries = _Reader(options, encoding, reading).entries(target)
     return reading
 
 
 def look_for_assistant(
-    targets: Iterable[Target], options: Options, encoding: str | None = None
+    targets: Iterable[ImportPath], options: Options, encoding: str | None = None
 ) -> Options:
     """Options that let `--assistant` match nobody in a file, if it matches in one of these."""
     if not options.assistants or options.assistant_is_known:
@@ -74,7 +74,7 @@ class _Reader:
     reading: Reading
     shared: dict[Any, Any] = field(default_factory=dict)
 
-    def entries(self, target: Target) -> Generator[Entry, None, None]:
+    def entries(self, target: ImportPath) -> Generator[ImportEntry, None, None]:
         path = target.path
         if path is None:
             assert target.server
@@ -100,13 +100,13 @@ class _Reader:
         else:
             yield _source(path, stem, self.options, self.encoding, self.shared)
 
-    def _folder(self, folder: Path) -> Iterator[Entry]:
+    def _folder(self, folder: Path) -> Iterator[ImportEntry]:
         everything = folders.files_in(folder)
         paths = list(filter(folders.may_hold_history, everything))
         self.reading.skip(_OTHER_FILES, len(everything) - len(paths))
         chosen = self._chosen(paths)
         passed = sorted(set(paths) - set(chosen))
-        options = look_for_assistant(map(Target.of, chosen), self.options, self.encoding)
+        options = look_for_assistant(map(ImportPath.of, chosen), self.options, self.encoding)
         total, done = sum(path.stat().st_size for path in chosen), 0
         refusal = None
         for path in chosen:
@@ -130,7 +130,7 @@ class _Reader:
 
     def _chosen(self, paths: list[Path]) -> list[Path]:
         """A product's export holds settings and uploads too, which are not for the guesser."""
-        formats: dict[Path, Format] = {}
+        formats: dict[Path, SourceFormat] = {}
         broken = []
         for path in paths:
             try:
@@ -149,7 +149,7 @@ class _Reader:
 
     def _member(
         self, path: Path, folder: Path, options: Options, done: int, total: int
-    ) -> Iterator[Entry]:
+    ) -> Iterator[ImportEntry]:
         relative = path.relative_to(folder)
         name, stem = relative.as_posix(), (relative.parent / folders.stem(path)).as_posix()
         part = self.reading.part()

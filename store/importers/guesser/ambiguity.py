@@ -6,7 +6,7 @@ from typing import Any
 from store.errors import InvalidInputError
 from store.importers.files.json_files import decoded
 from store.importers.guesser.cells import looks_like_data
-from store.importers.guesser.layouts import PERSON, Layout
+from store.importers.guesser.layouts import PERSON, RecordLayout
 from store.importers.lines import Line, is_blank
 from store.importers.names import FIELDS, ROLES, fold, is_name, is_said, role_word
 
@@ -23,7 +23,7 @@ _HANDLE = re.compile(r"[\w.#@-]+", re.ASCII)
 _MODEL = re.compile(r"[\w.:/-]+", re.ASCII)
 
 
-class Doubts:
+class AmbiguityWatch:
     def __init__(self) -> None:
         self._heard_bot = False
         self._bots_extras: set[Any] = set()
@@ -43,7 +43,7 @@ class Doubts:
         self._first_pair: tuple[object, object] | None = None
         self._name_as_reply: tuple[str, str] | None = None  # the field, and what to give instead
 
-    def see(self, record: dict[Any, Any], layout: Layout, line: Line) -> None:
+    def see(self, record: dict[Any, Any], layout: RecordLayout, line: Line) -> None:
         """`line` is the record's, before a pair is split."""
         if self._all_is_data:
             self._see_data(record, layout)
@@ -107,7 +107,7 @@ class Doubts:
             if len(texts) >= len(prompts):
                 raise _which_prompt(*self._text_beside_prompt)
 
-    def _see_data(self, record: dict[Any, Any], layout: Layout) -> None:
+    def _see_data(self, record: dict[Any, Any], layout: RecordLayout) -> None:
         """A bot may answer in JSON, but people do not always ask in it."""
         meaning = "prompt" if layout.paired else "text"
         text = record[layout.fields[meaning]] if meaning in layout.guessed else None
@@ -126,7 +126,7 @@ class Doubts:
         self._replies_are_data = key is not None
         self._reply_path = str(name), str(key)
 
-    def _see_bots_name(self, record: dict[Any, Any], layout: Layout) -> None:
+    def _see_bots_name(self, record: dict[Any, Any], layout: RecordLayout) -> None:
         """A field such as `model` or `bot` holds either what the bot said, or what it is called."""
         name = layout.fields["reply"]
         value = record[name]
@@ -143,7 +143,7 @@ class Doubts:
             if prompt != first_prompt:
                 self._name_as_reply = str(name), "--shape messages"
 
-    def _see_extras(self, line: Line, extras: dict[str, Any], layout: Layout) -> None:
+    def _see_extras(self, line: Line, extras: dict[str, Any], layout: RecordLayout) -> None:
         if not extras.keys().isdisjoint(_PARENTS):
             self._see_parent(line, extras)
         if "text" not in layout.guessed:
@@ -169,7 +169,7 @@ class Doubts:
             if self._answered.setdefault(parent, hash(line.place)) != hash(line.place):
                 self._branch_field = name
 
-    def _see_person(self, record: dict[Any, Any], layout: Layout) -> None:
+    def _see_person(self, record: dict[Any, Any], layout: RecordLayout) -> None:
         taken = layout.fields["prompt"]
         self._prompts_are_names = not is_said(record[taken])
         if _HANDLE.fullmatch(str(record[taken])):
@@ -177,7 +177,7 @@ class Doubts:
                 if is_said(record[name]):
                     self._said_beside_name = taken, name
 
-    def _see_prompt(self, record: dict[Any, Any], layout: Layout) -> None:
+    def _see_prompt(self, record: dict[Any, Any], layout: RecordLayout) -> None:
         taken = layout.fields["prompt"]
         for name in layout.extra:
             text = record[name]
