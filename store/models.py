@@ -161,6 +161,7 @@ class MessageRow(Model):
         _partial_index(
             "history_messages_rewound", "channel_id", "seq", where="rewound IS NOT NULL"
         ),
+        _partial_index("history_messages_pinned", "channel_id", "seq", where="pinned IS NOT NULL"),
     )
 
     channel_id: Mapped[int] = _channel_key()
@@ -190,6 +191,9 @@ class MessageRow(Model):
     stop_reason: Mapped[str | None]
     response_id: Mapped[str | None]
     rewound: Mapped[bool | None]  # true once `rewind` has hidden it, and otherwise NULL
+    # For a reply or a tool result: the user's message that it answers, which may be deleted by now.
+    question_seq: Mapped[int | None]  # NULL: it answers nobody
+    pinned: Mapped[bool | None]  # true while it is pinned, and otherwise NULL
 
 
 class MessageIdRow(Model):
@@ -293,6 +297,13 @@ class TurnRow(Model):
     response_id: Mapped[str | None]
     # The platform id of a reply that is deleted, so that storing it again counts no second call.
     message_id: Mapped[str | None]
+    estimated: Mapped[bool | None]  # true if the counts are ours, since the provider gave none
+    question_seq: Mapped[int | None]  # as its message has it
+    # These describe the reply's context, and are NULL if it was stored without one.
+    first_seq: Mapped[int | None]  # the first message shown
+    dropped: Mapped[int | None]  # how many messages were left out
+    context_tokens: Mapped[int | None]
+    system_digest: Mapped[str | None]  # a short hash of the system prompt
 
 
 class AskerRow(Model):

@@ -60,6 +60,7 @@ class Message:
     stop_reason: StopReason | None = None
     response_id: str | None = None
     format: str | None = None
+    question_seq: int | None = None  # of the user's message that a reply or a result answers
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, cast
 
-from sqlalchemy import Table, select
+from sqlalchemy import Boolean, ColumnElement, Table, false, func, select
 
 from store import models
 from store.values import Message, Usage
@@ -24,43 +24,39 @@ import_runs = cast(Table, models.ImportRow.__table__)
 preferences = cast(Table, models.PreferenceRow.__table__)
 rewrites = cast(Table, models.RewriteRow.__table__)
 
-_FIELDS = Message.__match_args__[1:]  # all but the channel
+# A field of `Message` or `Usage` is read from the column of its name, unless it is listed here.
 _RENAMED = {"content": messages.c.blocks, "at": messages.c.sent_at, "usage": turns.c.id}
+_FIELDS = [name for name in Message.__match_args__ if name in _RENAMED or name in messages.c]
 USAGE_COLUMNS = Usage.__match_args__
 _USAGE = slice(len(_FIELDS), len(_FIELDS) + len(USAGE_COLUMNS))
 
+
+def _field(column: ColumnElement[Any]) -> ColumnElement[Any]:
+    """A flag that is NULL in the table is False in Python."""
+    if isinstance(column.type, Boolean) and column.nullable:
+        return func.coalesce(column, false()).label(column.name)
+    return column
+
+
 # What `to_message` reads. Columns may be added after these.
 MESSAGES = select(
-    *(_RENAMED[name] if name in _RENAMED else messages.c[name] for name in _FIELDS),
-    *(turns.c[name] for name in USAGE_COLUMNS),
+    *(_RENAMED[name] if name in _RENAMED else _field(messages.c[name]) for name in _FIELDS),
+    *(_field(turns.c[name]) for name in USAGE_COLUMNS),
 ).outerjoin_from(
     messages, turns, (turns.c.channel_id == messages.c.channel_id) & (turns.c.seq == messages.c.seq)
 )
 
 
 def to_message(channel: str, row: Sequence[Any]) -> Message:
+    fields = dict(zip(_FIELDS, row, strict=False), channel=channel)
+    blocks = fields["content"]
+    fields["content"] = fields["text"] if blocks is None else json.loads(blocks)
+    if fields["usage"] is not None:
+        fields["usage"] = Usage(*row[_USAGE])
+    if fields["metadata"] is not None:
+        fields["metadata"] = json.loads(fields["metadata"])
     # A turn spends much of its time here, and a frozen class's __init__ is five times as slow as
     # handing it its attributes.
     message = object.__new__(Message)
-    fields = {
-        "channel": channel,
-        "seq": row[0],
-        "role": row[1],
-        "text": row[2],
-        "content": row[2] if row[3] is None else json.loads(row[3]),
-        "author": row[4],
-        "author_id": row[5],
-        "message_id": row[6],
-        "reply_to": row[7],
-        "at": row[8],
-        "edited_at": row[9],
-        "tokens": row[10],
-        "tokens_estimated": row[11],
-        "usage": None if row[12] is None else Usage(*row[_USAGE]),
-        "metadata": None if row[13] is None else json.loads(row[13]),
-        "stop_reason": row[14],
-        "response_id": row[15],
-        "format": row[16],
-    }
     object.__setattr__(message, "__dict__", fields)
     return message
