@@ -20,7 +20,7 @@ from store.db.engine.waiting import Pending
 from store.db.messages import appends
 from store.errors import InvalidInputError
 from store.providers.prices import Prices
-from store.values import Body, Draft, Id, Message, Turn
+from store.values import Id, Message, MessageDraft, ModelCall, ParsedMessage
 
 T = TypeVar("T")
 
@@ -62,17 +62,17 @@ class BotScope:
     def append(
         self,
         key: str,
-        bodies: Sequence[Body],
-        draft: Callable[[], list[Draft]],
-        operation: Callable[[Connection, str, list[Draft]], T],
-        turn: Turn | None = None,
+        bodies: Sequence[ParsedMessage],
+        draft: Callable[[], list[MessageDraft]],
+        operation: Callable[[Connection, str, list[MessageDraft]], T],
+        turn: ModelCall | None = None,
     ) -> Pending[T]:
         """Draft these bodies outside the write lock, and hand the drafts to an operation.
 
         Give the `turn` if drafting prices one.
         """
 
-        def prepare() -> list[Draft]:
+        def prepare() -> list[MessageDraft]:
             tokens.wait()
             return draft()
 
@@ -85,19 +85,21 @@ class BotScope:
     def add(
         self,
         key: str,
-        bodies: Sequence[Body],
-        draft: Callable[[], list[Draft]],
-        turn: Turn | None = None,
+        bodies: Sequence[ParsedMessage],
+        draft: Callable[[], list[MessageDraft]],
+        turn: ModelCall | None = None,
     ) -> Pending[list[Message]]:
         """Just store the drafts. A burst of small calls on a channel shares its statements."""
         if self._is_slow(bodies, turn):
             return self.append(key, bodies, draft, appends.append, turn)
         return self.on(key).write_joined(appends.append_each, self.bot, draft())
 
-    def _is_slow(self, bodies: Sequence[Body], turn: Turn | None) -> bool:
+    def _is_slow(self, bodies: Sequence[ParsedMessage], turn: ModelCall | None) -> bool:
         return not drafts.is_quick(*bodies) or bool(turn and not self.prices.is_quick(turn))
 
-    def priced(self, turn: Turn, label: str | None, latency_ms: float | None = None) -> Turn:
+    def priced(
+        self, turn: ModelCall, label: str | None, latency_ms: float | None = None
+    ) -> ModelCall:
         """The first call loads the list of prices, which takes a second."""
         turn.label = inputs.optional_id(label, "label")
         if latency_ms is not None:

@@ -9,14 +9,14 @@ from typing import Any
 from store import inputs, providers
 from store.context import tokens
 from store.context.sizes import body_tokens
-from store.values import Body, Draft, Id, Message, Turn
+from store.values import Id, Message, MessageDraft, ModelCall, ParsedMessage
 
 _SHORT = 20_000
 
 
 def draft(
     channel: Id,
-    body: Body,
+    body: ParsedMessage,
     *,
     author: str | None = None,
     author_id: Id | None = None,
@@ -26,10 +26,10 @@ def draft(
     dm: bool | None = None,
     guild_id: Id | None = None,
     metadata: Mapping[str, object] | None = None,
-    turn: Turn | None = None,
-) -> Draft:
+    turn: ModelCall | None = None,
+) -> MessageDraft:
     """Check and count a message. Call `tokens.wait()` first."""
-    return Draft(
+    return MessageDraft(
         channel=inputs.identifier(channel, "channel"),
         body=body,
         author=inputs.optional_id(author, "author"),
@@ -50,12 +50,12 @@ def draft(
 
 def read_all(
     given: Iterable[Any], now: datetime, format: str | None = None
-) -> list[tuple[Body, dict[str, Any]]]:
+) -> list[tuple[ParsedMessage, dict[str, Any]]]:
     """Each message that is not blank, with what `draft` should know of it besides.
 
     A stored `Message` keeps its author, so that `forget` reaches the copy, and its time.
     """
-    found: list[tuple[Body, dict[str, Any]]] = []
+    found: list[tuple[ParsedMessage, dict[str, Any]]] = []
     if not isinstance(given, Iterable) or isinstance(given, str | Mapping):
         providers.read_messages(given)  # raises, and says what is expected
     for is_stored, run in groupby(given, lambda each: isinstance(each, Message)):
@@ -75,16 +75,16 @@ def read_all(
     ]
 
 
-def is_quick(*bodies: Body) -> bool:
+def is_quick(*bodies: ParsedMessage) -> bool:
     """Whether these can be drafted without holding up the caller's event loop."""
     return tokens.is_settled() and sum(map(_length, bodies)) <= _SHORT
 
 
-def _length(body: Body) -> int:
+def _length(body: ParsedMessage) -> int:
     return len(body.text) if body.blocks is None else len(str(body.blocks))
 
 
-def stored(draft: Draft, seq: int) -> Message:
+def stored(draft: MessageDraft, seq: int) -> Message:
     body = draft.body
     return Message(
         draft.channel,

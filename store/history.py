@@ -27,7 +27,7 @@ from store.errors import InvalidInputError
 from store.importers.values import ImportReport
 from store.providers.streams import Assembly
 from store.streaming import StreamedReply
-from store.values import Channel, Content, Draft, Id, Message, Role, Stats, Usage
+from store.values import Channel, Content, Id, Message, MessageDraft, Role, Stats, Usage
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
@@ -100,7 +100,7 @@ class HistoryStore:
         key, now = inputs.key(channel), datetime.now(UTC)
         body = providers.read_content(inputs.role(role), content, format)
 
-        def draft() -> list[Draft]:
+        def draft() -> list[MessageDraft]:
             checked = drafts.draft(
                 key,
                 body,
@@ -128,7 +128,7 @@ class HistoryStore:
         key, found = inputs.key(channel), drafts.read_all(messages, datetime.now(UTC), format)
         made = [details["turn"] for _, details in found if details.get("turn")]
 
-        def draft() -> list[Draft]:
+        def draft() -> list[MessageDraft]:
             for turn in made:  # a framework's replies carry their usage
                 self.scope.priced(turn, None)
             return [drafts.draft(key, body, **details) for body, details in found]

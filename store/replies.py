@@ -8,7 +8,7 @@ from store.bot_scope import BotScope
 from store.context.view import Context, attach, check_context
 from store.db.engine.waiting import Pending
 from store.db.messages import appends
-from store.values import Body, Draft, Id, Message, Turn
+from store.values import Id, Message, MessageDraft, ModelCall, ParsedMessage
 
 
 def appender(
@@ -20,7 +20,7 @@ def appender(
     reply_to: Id | None,
     label: str | None,
     latency_ms: float | None,
-) -> Callable[[Body, Turn], Pending[Message]]:
+) -> Callable[[ParsedMessage, ModelCall], Pending[Message]]:
     """A function that stores a reply. Options are checked now, before a stream is used up."""
     key = inputs.key(channel)
     ids = {"author": author, "message_id": message_id, "reply_to": reply_to, "label": label}
@@ -31,10 +31,10 @@ def appender(
     if context is not None:
         check_context(context, key)
 
-    def append(body: Body, turn: Turn) -> Pending[Message]:
+    def append(body: ParsedMessage, turn: ModelCall) -> Pending[Message]:
         now = datetime.now(UTC)
 
-        def draft() -> list[Draft]:
+        def draft() -> list[MessageDraft]:
             reply = drafts.draft(
                 key, body, author=author, message_id=message_id, reply_to=reply_to, at=now
             )

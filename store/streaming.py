@@ -17,7 +17,7 @@ from typing import Any, Self
 from store.db.engine.waiting import Pending
 from store.errors import InvalidInputError
 from store.providers.streams import Assembly, sources
-from store.values import Body, Message, Turn
+from store.values import Message, ModelCall, ParsedMessage
 
 _log = logging.getLogger("store")
 _END = object()
@@ -28,7 +28,10 @@ class _Reply:
     """What the blocking and the async reply share."""
 
     def __init__(
-        self, source: Any, assembly: Assembly, append: Callable[[Body, Turn], Pending[Message]]
+        self,
+        source: Any,
+        assembly: Assembly,
+        append: Callable[[ParsedMessage, ModelCall], Pending[Message]],
     ) -> None:
         self._source, self._assembly, self._append = sources.checked(source), assembly, append
         self._is_used = self._is_open = False

@@ -113,7 +113,7 @@ class Stats:
 # The rest is internal.
 
 
-class Call(NamedTuple):
+class ParsedCall(NamedTuple):
     """A call to one of the caller's tools."""
 
     id: str
@@ -121,7 +121,7 @@ class Call(NamedTuple):
     arguments: str  # a JSON object
 
 
-class Result(NamedTuple):
+class ParsedResult(NamedTuple):
     """The answer to the nearest open call with this id."""
 
     id: str
@@ -129,15 +129,15 @@ class Result(NamedTuple):
     text: str | None  # None: it is the whole text of its message
 
 
-class Body(NamedTuple):
+class ParsedMessage(NamedTuple):
     """What a message says, as `providers` read it. `blocks` are in the wire format `format`."""
 
     role: Role
     text: str
     blocks: list[Block] | None = None
     format: str | None = None
-    calls: tuple[Call, ...] = ()
-    results: tuple[Result, ...] = ()
+    calls: tuple[ParsedCall, ...] = ()
+    results: tuple[ParsedResult, ...] = ()
 
 
 class Ratio(NamedTuple):
@@ -148,7 +148,7 @@ class Ratio(NamedTuple):
     ratio: float
 
 
-class Lesson(NamedTuple):
+class RatioUpdate(NamedTuple):
     """What a model call taught: its channel's ratios as JSON, and the shared ones that changed."""
 
     own: str
@@ -156,7 +156,7 @@ class Lesson(NamedTuple):
 
 
 @dataclass(slots=True)
-class Turn:
+class ModelCall:
     """A model call that is about to be stored, and what it showed of its model's counting."""
 
     usage: Usage
@@ -164,12 +164,12 @@ class Turn:
     raw: dict[str, Any] | None = None
     label: str | None = None
     latency_ms: int | None = None
-    lesson: Lesson | None = None
+    ratio_update: RatioUpdate | None = None
     stop_reason: StopReason | None = None
     response_id: str | None = None
 
 
-class Seen(NamedTuple):
+class ReplyBasis(NamedTuple):
     """The context that a reply was made from. The rows that it names may be gone by now."""
 
     channel_id: int | None
@@ -179,11 +179,11 @@ class Seen(NamedTuple):
 
 
 @dataclass(slots=True)
-class Draft:
+class MessageDraft:
     """A checked and counted message that has no `seq` yet. The JSON fields are encoded."""
 
     channel: str
-    body: Body
+    body: ParsedMessage
     tokens: int
     tokens_estimated: bool
     blocks_json: str | None = None
@@ -195,9 +195,9 @@ class Draft:
     at: datetime | None = None
     dm: bool | None = None
     guild_id: str | None = None
-    seen: Seen | None = None
+    basis: ReplyBasis | None = None
     fingerprint: str | None = None
-    turn: Turn | None = None
+    turn: ModelCall | None = None
 
     @property
     def characters(self) -> int:

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from store.providers.prices import family
-from store.values import Lesson, Ratio
+from store.values import Ratio, RatioUpdate
 
 _STEP = 0.025
 _MARGIN = 1.01
@@ -80,7 +80,7 @@ def observed(model: str, reported: int, counted: int) -> Ratio | None:
     return Ratio(family(model), 2 ** (reported.bit_length() - 1), round(ratio, 3))
 
 
-def learn(known: Known, report: Ratio, *, is_full: bool) -> Lesson:
+def learn(known: Known, report: Ratio, *, is_full: bool) -> RatioUpdate:
     """What to store after a report. `is_full` is whether the request left messages out."""
     model, size, latest = report
     models = json.loads(known.own or "{}")
@@ -102,7 +102,7 @@ def learn(known: Known, report: Ratio, *, is_full: bool) -> Lesson:
     if is_full and own.get(size) != before.get(size) and own[size] > shared[size] * _TOLERANCE:
         shared[size] = own[size]
     changed = [Ratio(model, *each) for each in sorted(shared.items() - stored.items())]
-    return Lesson(json.dumps(models), changed)
+    return RatioUpdate(json.dumps(models), changed)
 
 
 def _lowered(ratios: BySize, size: int, reported: float) -> BySize:

@@ -8,7 +8,7 @@ from store.context import tokens
 from store.providers import attachments, opaque, parts_of, system_text
 from store.providers.media.measuring import facts_of
 from store.providers.parts import Facts, Media, Part
-from store.values import Block, Body
+from store.values import Block, ParsedMessage
 
 # For an image or a file of unknown extent, such as a link. A file's bytes say little about that.
 IMAGE_TOKENS = 1_600
@@ -25,7 +25,7 @@ MESSAGE_TOKENS = 4
 TOOL_TOKENS = 12
 
 
-def body_tokens(body: Body) -> int:
+def body_tokens(body: ParsedMessage) -> int:
     if body.blocks is None:
         return tokens.count(body.text)
     return total(parts_of(body.blocks, body.format))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from store import inputs, providers
 from store.context import tokens
 from store.errors import InvalidInputError
-from store.values import Message, StopReason, Turn
+from store.values import Message, ModelCall, StopReason
 
 # Local servers leave a model's reasoning in its text. Some templates write the opening tag for it.
 _REASONING = re.compile(
@@ -33,7 +33,7 @@ def shown(message: Message, format: str | None, max_tokens: int) -> Message:
     return replace(message, text=start, content=start, tokens=max_tokens)
 
 
-def read_answer(answer: object) -> tuple[str, Turn | None]:
+def read_answer(answer: object) -> tuple[str, ModelCall | None]:
     """The text of what a summarizer gave, and the model call if it gave a response."""
     if isinstance(answer, str):
         return inputs.plain(answer, "The summary"), None
@@ -47,7 +47,7 @@ def read_answer(answer: object) -> tuple[str, Turn | None]:
     return body.text, turn
 
 
-def accepted(text: str, turn: Turn | None) -> str:
+def accepted(text: str, turn: ModelCall | None) -> str:
     """The summary in an answer. It replaces all that went before, so it must be a whole one."""
     stays = "The summary stays as it was, because the summarizer"
     if turn and turn.stop_reason in _NOT_WHOLE:

@@ -16,7 +16,7 @@ from store.providers.media import fitting, room
 from store.providers.parts import Entry, Part, said
 from store.providers.requests import families, shapes
 from store.providers.requests.prefixes import UNCHANGED
-from store.values import Block, Body, Draft, Message, Ratio, Seen, Turn
+from store.values import Block, Message, MessageDraft, ModelCall, ParsedMessage, Ratio, ReplyBasis
 
 
 @dataclass(slots=True)
@@ -143,26 +143,28 @@ def check_context(context: object, channel: str) -> None:
         raise InvalidInputError("context was made for another channel. Pass this channel's own.")
 
 
-def attach(context: Context, draft: Draft) -> None:
+def attach(context: Context, draft: MessageDraft) -> None:
     """Note on a reply what it saw, and what its usage says about its model's way of counting."""
     plan = context._plan
     asked = {m.seq: m.author_id for m in context.messages if m.role == "user"}
     question = max(asked) if asked and asked[max(asked)] else None
     newest = max([message.seq for message in context.messages], default=None)
-    draft.seen = Seen(plan.channel_id, plan.last_seq, question, newest)
+    draft.basis = ReplyBasis(plan.channel_id, plan.last_seq, question, newest)
     reply = _parts(draft.body)
     if thinking := next((part for part in reply if part.trait == "bound"), None):
         draft.fingerprint = providers.fingerprint(thinking, plan.entries(), plan.target())
     model = draft.turn and (plan.request.model or draft.turn.usage.model)
     if draft.turn and model and (report := _ratio(plan, model, reply, draft.turn)):
-        draft.turn.lesson = ratios.learn(plan.budget.known, report, is_full=context.dropped > 0)
+        draft.turn.ratio_update = ratios.learn(
+            plan.budget.known, report, is_full=context.dropped > 0
+        )
 
 
-def _parts(body: Body) -> list[Part]:
+def _parts(body: ParsedMessage) -> list[Part]:
     return providers.parts_of(body.blocks, body.format) if body.blocks else []
 
 
-def _ratio(plan: Plan, model: str, reply: list[Part], turn: Turn) -> Ratio | None:
+def _ratio(plan: Plan, model: str, reply: list[Part], turn: ModelCall) -> Ratio | None:
     shown = plan.window.steps
     sent = [p for s in shown if not s.plain for p in (*s.parts, *s.results, *s.remarks)]
     if (

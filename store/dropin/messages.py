@@ -23,7 +23,7 @@ from store.providers.formats import anthropic
 from store.providers.requests import prefixes, verbatim
 from store.providers.usage import counts_of
 from store.sync import SyncHistoryStore
-from store.values import Block, Content, Draft, Id, Turn
+from store.values import Block, Content, Id, MessageDraft, ModelCall
 
 _USAGE_FIELDS = (
     "input_tokens",
@@ -95,7 +95,7 @@ class MessageHistory:
             return
         scope, sent, now = self.store.scope, self._sent, datetime.now(UTC)
 
-        def draft() -> list[Draft]:
+        def draft() -> list[MessageDraft]:
             message = drafts.draft(self.channel, body, at=now)
             message.turn = turn and scope.priced(turn, None)
             return [message]
@@ -126,7 +126,9 @@ class MessageHistory:
             state.system_checksum, state.system_tokens = self._system_checksum, self._system_tokens
         return Ledger(state, kept)
 
-    def _append(self, conn: Connection, bot: str, batch: list[Draft], sent: str | None) -> None:
+    def _append(
+        self, conn: Connection, bot: str, batch: list[MessageDraft], sent: str | None
+    ) -> None:
         [draft], channel = batch, lock_channel(conn, bot, self.channel)
         ledger = self._load(conn)
         if prefixes.holds_thinking({"content": draft.body.blocks or []}):
@@ -158,7 +160,7 @@ def _count_system(client: Any, model: str, system: str | list[Block]) -> float:
         return len(providers.system_text(system)) / 4
 
 
-def _read_usage(usage: Any, model: str) -> Turn:
+def _read_usage(usage: Any, model: str) -> ModelCall:
     if not isinstance(usage, Mapping) and not hasattr(type(usage), "model_dump"):
         # Any object with the right attributes will do.
         usage = {

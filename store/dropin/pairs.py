@@ -13,7 +13,7 @@ from store.context import tokens
 from store.db.directory import find_channel
 from store.db.messages import appends, changes, dialogue, tail
 from store.errors import InvalidInputError
-from store.values import Draft, Message, Role
+from store.values import Message, MessageDraft, Role
 
 Pair = tuple[Any, Any]
 
@@ -95,7 +95,7 @@ class Pairs(Sequence[Pair]):
             return  # the end of `history[key] += ...`
         self._calls.write(self._become, self._draft(pairs)).result()
 
-    def _draft(self, pairs: Iterable[Pair]) -> list[Draft]:
+    def _draft(self, pairs: Iterable[Pair]) -> list[MessageDraft]:
         tokens.wait()
         return [draft for pair in pairs for draft in _halves(self._key, pair)]
 
@@ -123,7 +123,7 @@ class Pairs(Sequence[Pair]):
         changes.delete(conn, self._scope.bot, self._key, stored[-1].messages)
         return stored[-1].pair
 
-    def _become(self, conn: Connection, batch: list[Draft]) -> None:
+    def _become(self, conn: Connection, batch: list[MessageDraft]) -> None:
         """Bots trim by assigning a slice, so what is stored already is not stored again."""
         stored = self._lock_and_load(conn)
         wanted = _pair_up(drafts.stored(draft, 0) for draft in batch)
@@ -138,7 +138,7 @@ class Pairs(Sequence[Pair]):
         dialogue.hide_through(conn, self._scope.bot, self._key, seq)
 
 
-def _halves(key: str, pair: Pair) -> Iterator[Draft]:
+def _halves(key: str, pair: Pair) -> Iterator[MessageDraft]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InvalidInputError(
             "LegacyHistory holds (prompt, reply) pairs. For other shapes, use HistoryStore."

@@ -7,7 +7,7 @@ from typing import Any
 from store import inputs, providers
 from store.errors import InvalidInputError
 from store.importers.values import Reading
-from store.values import StopReason, Turn, Usage
+from store.values import ModelCall, StopReason, Usage
 
 OTHER_BRANCHES = "messages on other branches (edited or regenerated)"
 REASONING = "reasoning that led to a reply"
@@ -66,10 +66,10 @@ def joined(texts: Iterable[str | None], separator: str = "\n") -> str:
     return separator.join(filter(None, texts))
 
 
-def turn(model: object, usage: object = None, stop: object = None) -> Turn | None:
+def turn(model: object, usage: object = None, stop: object = None) -> ModelCall | None:
     """The model call behind a reply, if the source says anything of it."""
     name = inputs.optional_id(model, "The model")
-    found = Turn(Usage(model=name)) if name else None
+    found = ModelCall(Usage(model=name)) if name else None
     if usage:
         with suppress(InvalidInputError):  # counts in an unknown form are no reason to lose a chat
             found = providers.read_usage(usage, name)

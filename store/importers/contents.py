@@ -9,7 +9,7 @@ from store.errors import InvalidInputError
 from store.importers import chats
 from store.importers.lines import Line, as_metadata, unwrap
 from store.importers.tools import CallPairing
-from store.values import Body, Role
+from store.values import ParsedMessage, Role
 
 _GEMINI_FILES = {"inline_data", "inlineData", "file_data", "fileData", "mime_type"}
 _STEP = {"type": "step-start"}  # Vercel's AI SDK keeps all the steps of a reply in one message
@@ -23,7 +23,7 @@ _PROVIDERS_BLOCK = re.compile(
 )
 
 
-def body(line: Line, role: Role) -> Body:
+def body(line: Line, role: Role) -> ParsedMessage:
     if line.wire:
         is_ours = line.wire.get("role") not in (None, "developer")
         return providers.read_messages([line.wire | {"role": role} if is_ours else line.wire])[0]

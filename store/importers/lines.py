@@ -15,7 +15,7 @@ from store import inputs
 from store.errors import InvalidInputError
 from store.importers.values import ChatDetails
 from store.providers.formats import pydantic_ai
-from store.values import Turn
+from store.values import ModelCall
 
 SEQUENCES = (list, tuple, deque)
 SCALARS = (str, int, float, date, bytes, type(None))
@@ -59,7 +59,7 @@ class Line:
     reply_to: str | None = None
     metadata: dict[str, Any] | None = None
     heading: ChatDetails | None = None
-    turn: Turn | None = None
+    turn: ModelCall | None = None
 
     def beside(self, content: object) -> "Line":
         """Another message out of the same record."""

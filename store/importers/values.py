@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from store.values import Body, Turn
+from store.values import ModelCall, ParsedMessage
 
 _MAX_NOTES = 12
 
@@ -25,7 +25,7 @@ class ImportEntry(NamedTuple):
 
     place: str
     channel: str
-    body: Body
+    body: ParsedMessage
     author: str | None = None
     author_id: str | None = None
     message_id: str | None = None
@@ -35,7 +35,7 @@ class ImportEntry(NamedTuple):
     dm: bool | None = None
     guild_id: str | None = None
     metadata: dict[str, Any] | None = None
-    turn: Turn | None = None  # the model call that wrote it
+    turn: ModelCall | None = None  # the model call that wrote it
 
     @property
     def characters(self) -> int:

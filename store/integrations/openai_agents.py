@@ -11,7 +11,7 @@ from store.db.messages import changes, tail, turns
 from store.errors import InvalidInputError, MissingExtraError
 from store.history import HistoryStore
 from store.providers import responses
-from store.values import Block, Body, Draft, Id, Message, Turn, Usage
+from store.values import Block, Id, Message, MessageDraft, ModelCall, ParsedMessage, Usage
 
 try:
     from agents import RunConfig, RunResult, RunResultStreaming, SessionSettings, TResponseInputItem
@@ -75,7 +75,7 @@ class HistorySession:
         """Store the items, all or none."""
         key, now, bodies = self.session_id, datetime.now(UTC), [*map(_body, items)]
 
-        def draft() -> list[Draft]:
+        def draft() -> list[MessageDraft]:
             authors = {"user": self._author_id}
             return [drafts.draft(key, b, author_id=authors.get(b.role), at=now) for b in bodies]
 
@@ -111,7 +111,9 @@ class HistorySession:
         )
         return [turn.usage for turn, _ in calls]
 
-    def _record(self, conn: Connection, calls: list[tuple[Turn, Block | None]], items: int) -> None:
+    def _record(
+        self, conn: Connection, calls: list[tuple[ModelCall, Block | None]], items: int
+    ) -> None:
         """A resumed run repeats the calls from before its pause, which may have been counted."""
         bot, key = self._history.bot, self.session_id
         channel = lock_channel(conn, bot, key)
@@ -136,7 +138,7 @@ class HistorySession:
         return newest[0] if newest else None
 
 
-def _body(item: TResponseInputItem) -> Body:
+def _body(item: TResponseInputItem) -> ParsedMessage:
     """An item is stored whole, unless its role and text are all there is to it."""
     block: Block = inputs.plain(item, "An item")
     [body] = providers.read_messages([block])

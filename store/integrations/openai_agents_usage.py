@@ -9,14 +9,14 @@ from agents.models import get_default_model
 
 from store import inputs, providers
 from store.providers import hosts
-from store.values import Block, Turn
+from store.values import Block, ModelCall
 
 
 def calls_of(
     result: RunResult | RunResultStreaming,
     model: str | None,
     run_config: RunConfig | dict[str, Any] | None,
-) -> Iterator[tuple[Turn, Block | None]]:
+) -> Iterator[tuple[ModelCall, Block | None]]:
     """Each call, with the last item that it produced."""
     chosen = (
         run_config.get("model") if isinstance(run_config, dict) else run_config and run_config.model
@@ -42,7 +42,7 @@ def _name(model: Any, agent: Agent[Any]) -> str | None:
     return name and str(name).removeprefix("litellm/").removeprefix("openai/")
 
 
-def _turn(response: ModelResponse, items: list[Block], model: str | None) -> Turn:
+def _turn(response: ModelResponse, items: list[Block], model: str | None) -> ModelCall:
     """The SDK keeps no status of a response. It raises for one that failed."""
     is_cut = any(item.get("status") == "incomplete" for item in items)
     _, stopped = providers.read_response(

@@ -22,7 +22,7 @@ from store.errors import InvalidInputError
 from store.history import HistoryStore
 from store.providers.parts import Part, words
 from store.sync import Store, async_twin
-from store.values import Block, Body, Draft, Id, Message, Turn
+from store.values import Block, Id, Message, MessageDraft, ModelCall, ParsedMessage
 
 MARK = "history_store"  # the key of the mark, in the metadata of a framework's message
 # How many more stored messages than its own a run is compared with. The second is for a transcript
@@ -38,8 +38,8 @@ class Step(NamedTuple):
     """A message of a run. A tool's result needs no id, since it goes by its call."""
 
     id: str | None
-    body: Body
-    turn: Turn | None = None
+    body: ParsedMessage
+    turn: ModelCall | None = None
     is_marked: bool = False
     may_replace: bool = True  # whether a change that the framework made to it is to be stored
 
@@ -229,7 +229,7 @@ class Conversation:
             return
         scope, now = self.history.scope, datetime.now(UTC)
 
-        def draft(step: Step) -> Draft:
+        def draft(step: Step) -> MessageDraft:
             author_id = self._author_id if step.body.role == "user" else None
             turn = step.turn and scope.priced(step.turn, None)
             return drafts.draft(
@@ -273,7 +273,7 @@ class Conversation:
                 return
 
     def _question(self, steps: Sequence[Step]) -> str | None:
-        said: list[Message | Body] = [
+        said: list[Message | ParsedMessage] = [
             *(each.message for each in self._recent),
             *(step.body for step in steps),
         ]
@@ -306,7 +306,7 @@ def _last_id(steps: Sequence[Step]) -> str | None:
     return next((step.id for step in reversed(steps) if step.id), None)
 
 
-def _content(body: Body) -> str | list[Block]:
+def _content(body: ParsedMessage) -> str | list[Block]:
     return body.text if body.blocks is None else body.blocks
 
 

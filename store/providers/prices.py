@@ -9,7 +9,7 @@ from store import inputs
 from store.errors import InvalidInputError
 from store.providers import hosts, price_list, usage
 from store.providers.usage import Counts, Report
-from store.values import Turn
+from store.values import ModelCall
 
 _RATES = ("input", "output", "cache_read", "cache_write")
 _RELEASE = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d|[-:]latest)$")
@@ -59,14 +59,14 @@ class Prices:
             for model, rates in (own or {}).items()
         }
 
-    def is_quick(self, turn: Turn) -> bool:
+    def is_quick(self, turn: ModelCall) -> bool:
         """Whether `cost` can answer without first loading the list of prices."""
         used = turn.usage
         return (
             price_list.is_loaded() or used.input_tokens is None or bool(self._own_rates(used.model))
         )
 
-    def cost(self, turn: Turn, at: datetime) -> float | None:
+    def cost(self, turn: ModelCall, at: datetime) -> float | None:
         """In US dollars, or None if unknown. The first call may block for a second."""
         used, raw = turn.usage, turn.raw or {}
         report = usage.flattened(raw)
@@ -94,7 +94,7 @@ class Prices:
         return self._own.get(model) or self._own.get(family(model))
 
 
-def _passes(turn: Turn, model: str, report: Report) -> list[tuple[str, Counts, Report]]:
+def _passes(turn: ModelCall, model: str, report: Report) -> list[tuple[str, Counts, Report]]:
     """The model, counts and report of each part of a call. Most calls have one part."""
     if turn.raw and (extra := usage.extra_passes(turn.raw)):
         return [

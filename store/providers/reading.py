@@ -1,4 +1,4 @@
-"""From whatever a caller passes to a `Body`, and from a stored body back to its parts."""
+"""From whatever a caller passes to a `ParsedMessage`, and from a stored body back to its parts."""
 
 import inspect
 import json
@@ -11,7 +11,16 @@ from store.providers import formats, parts, usage
 from store.providers.formats import anthropic, chat, gemini, mcp, ollama
 from store.providers.parts import Part, blocks_in, filled
 from store.providers.wire import Format, Said
-from store.values import Block, Body, Call, Message, Result, Role, ToolCall, Turn
+from store.values import (
+    Block,
+    Message,
+    ModelCall,
+    ParsedCall,
+    ParsedMessage,
+    ParsedResult,
+    Role,
+    ToolCall,
+)
 
 _TEXT_FIELDS = {"type", "text", "citations", "cache_control", "annotations", "_meta"}
 _LONGEST_RESPONSE_ID = 2000
@@ -28,7 +37,7 @@ def has_items(format: str | None) -> bool:
     return formats.of_stored(format).has_items
 
 
-def is_blank(body: Body) -> bool:
+def is_blank(body: ParsedMessage) -> bool:
     """Whether there is nothing to store. An empty tool result still answers its call."""
     if body.text and not body.text.isspace():
         return False
@@ -36,11 +45,11 @@ def is_blank(body: Body) -> bool:
     return all(parts.is_blank(part) or part.kind in ("fields", "reasoning") for part in said)
 
 
-def read_content(role: Role, content: object, format: str | None = None) -> Body:
+def read_content(role: Role, content: object, format: str | None = None) -> ParsedMessage:
     """Text, or a list of one provider's blocks."""
     stated = _stated(format)
     if isinstance(content, str):
-        return Body(role, inputs.clean(inputs.within_size(content, "content")))
+        return ParsedMessage(role, inputs.clean(inputs.within_size(content, "content")))
     if not isinstance(content, list | tuple):
         raise InvalidInputError(
             f"content must be text or a list of blocks, not {type(content).__name__}."
@@ -53,7 +62,7 @@ def read_content(role: Role, content: object, format: str | None = None) -> Body
     return _body(Said(role, blocks, _format_of(blocks, stated, stated).stored))
 
 
-def _in_framework(role: Role, content: list[Any], framework: Format) -> Body:
+def _in_framework(role: Role, content: list[Any], framework: Format) -> ParsedMessage:
     """A framework's content can be read only inside a message, unless it was stored from one."""
     if content and all(isinstance(each, dict) and framework.knows_block(each) for each in content):
         return _body(Said(role, content, framework.stored))
@@ -62,12 +71,14 @@ def _in_framework(role: Role, content: list[Any], framework: Format) -> Body:
     return _body(said[0] if said else Said(role, ""))
 
 
-def read_messages(messages: object, format: str | None = None) -> list[Body]:
+def read_messages(messages: object, format: str | None = None) -> list[ParsedMessage]:
     """One body for each message, or Responses item, of a request."""
     return [body for body, _ in read_transcript(messages, format)]
 
 
-def read_transcript(messages: object, format: str | None = None) -> list[tuple[Body, Turn | None]]:
+def read_transcript(
+    messages: object, format: str | None = None
+) -> list[tuple[ParsedMessage, ModelCall | None]]:
     """As `read_messages`, with the model call of each reply whose framework recorded one."""
     stated = _stated(format)
     if isinstance(messages, Iterator | ValuesView):
@@ -79,7 +90,7 @@ def read_transcript(messages: object, format: str | None = None) -> list[tuple[B
     usual = next(filter(None, owners), None)
     if usual is ollama.WIRE:  # its results may have neither an id nor a name
         owners = [usual if owner is chat.WIRE else owner for owner in owners]
-    found: list[tuple[Body, Turn | None]] = []
+    found: list[tuple[ParsedMessage, ModelCall | None]] = []
     for message, owner in zip(listed, owners, strict=True):
         if owner and owner.unwrap and owner.owns_response(message):
             body, turn = _read_reply(message, owner, None)
@@ -91,7 +102,7 @@ def read_transcript(messages: object, format: str | None = None) -> list[tuple[B
 
 def read_response(
     response: object, *, model: str | None = None, format: str | None = None, whole: bool = False
-) -> tuple[Body, Turn]:
+) -> tuple[ParsedMessage, ModelCall]:
     """`model` is for a response that names none. One that is `whole` is not taken for a chunk."""
     stated = _stated(format)
     if hasattr(response, "__next__") or hasattr(response, "__anext__"):
@@ -114,7 +125,7 @@ def read_response(
     )
 
 
-def _read_reply(data: Block, format: Format, model: str | None) -> tuple[Body, Turn]:
+def _read_reply(data: Block, format: Format, model: str | None) -> tuple[ParsedMessage, ModelCall]:
     assert format.read_response
     reply = format.read_response(data)
     body = _body(reply.said)
@@ -139,7 +150,7 @@ def _not_whole() -> InvalidInputError:
     )
 
 
-def read_usage(report: object, model: str | None = None, format: str | None = None) -> Turn:
+def read_usage(report: object, model: str | None = None, format: str | None = None) -> ModelCall:
     """Any provider's usage, as an object or a dict, or our own `Usage`."""
     stated = _stated(format)
     turn = usage.read_usage(report, model)
@@ -148,7 +159,7 @@ def read_usage(report: object, model: str | None = None, format: str | None = No
     return turn
 
 
-def tool_result(call_id: object, content: object, is_error: bool = False) -> Body:
+def tool_result(call_id: object, content: object, is_error: bool = False) -> ParsedMessage:
     """`content` is text, blocks or an MCP result. Any other value is stored as its JSON."""
     value = _plain("" if content is None else content, "content")
     failed = bool(inputs.flag(is_error, "is_error"))
@@ -307,27 +318,27 @@ def tool_calls(message: Message) -> tuple[ToolCall, ...]:
     )
 
 
-def tool_uses(said: list[Part]) -> tuple[tuple[Call, ...], tuple[Result, ...]]:
+def tool_uses(said: list[Part]) -> tuple[tuple[ParsedCall, ...], tuple[ParsedResult, ...]]:
     """The calls that a message makes and the results that it holds, as SQL will show them."""
     calls = tuple(
-        Call(part.id, part.name, json.dumps(parts.arguments(part), ensure_ascii=False))
+        ParsedCall(part.id, part.name, json.dumps(parts.arguments(part), ensure_ascii=False))
         for part in said
         if part.kind == "call"
     )
     results = tuple(
-        Result(part.id, part.is_error, parts.words(part.parts) if len(said) > 1 else None)
+        ParsedResult(part.id, part.is_error, parts.words(part.parts) if len(said) > 1 else None)
         for part in said
         if part.kind == "result"
     )
     return calls, results
 
 
-def _body(message: Said) -> Body:
+def _body(message: Said) -> ParsedMessage:
     role, blocks, format = message
     if isinstance(blocks, str):
-        return Body(role, blocks)
+        return ParsedMessage(role, blocks)
     if not blocks:
-        return Body(role, "")
+        return ParsedMessage(role, "")
     said = parts_of(blocks, format)
     calls, results = tool_uses(said)
     if results and not calls:
@@ -336,4 +347,4 @@ def _body(message: Said) -> Body:
         raise InvalidInputError("Only a message with role='assistant' can call a tool or think.")
     if any(inner.kind in ("call", "result", "thinking") for part in said for inner in part.parts):
         raise InvalidInputError("A tool result can hold only text and attachments.")
-    return Body(role, parts.words(said), blocks, format, calls, results)
+    return ParsedMessage(role, parts.words(said), blocks, format, calls, results)

@@ -9,7 +9,7 @@ from typing import Any
 from store import inputs
 from store.errors import InvalidInputError
 from store.providers import hosts
-from store.values import Block, Turn, Usage
+from store.values import Block, ModelCall, Usage
 
 # A report with one level of keys, all in snake case: "prompt_tokens_details.cached_tokens".
 Report = dict[str, Any]
@@ -86,7 +86,7 @@ _TELLTALES = {
 _CAPITAL = re.compile(r"(?<=[a-z])[A-Z]")
 
 
-def of_response(response: Block, model: object, provider: str) -> Turn:
+def of_response(response: Block, model: object, provider: str) -> ModelCall:
     """The usage of a whole response, with the host that ran it and whatever changes its price."""
     raw = response if provider == "ollama" else _usage_in(response)
     turn = read(raw, model, provider)
@@ -102,7 +102,7 @@ def _usage_in(response: Block) -> Any:
     return next((raw for raw in found if raw is not None), None)
 
 
-def read_usage(usage: object, model: str | None = None) -> Turn:
+def read_usage(usage: object, model: str | None = None) -> ModelCall:
     """Any provider's usage, as an object or a dict, or our own `Usage`."""
     if dataclasses.is_dataclass(usage) and not isinstance(usage, type):
         usage = dataclasses.asdict(usage)
@@ -117,18 +117,18 @@ def read_usage(usage: object, model: str | None = None) -> Turn:
     return turn
 
 
-def read(raw: Any, model: object, provider: str | None) -> Turn:
+def read(raw: Any, model: object, provider: str | None) -> ModelCall:
     """A response's usage object alone. Its keys may be in snake case or camel case."""
     name = inputs.optional_id(model, "model")
     if raw is None:
-        return Turn(Usage(model=name), provider)
+        return ModelCall(Usage(model=name), provider)
     if not isinstance(raw, dict):
         raise InvalidInputError("The response's usage must be an object of token counts.")
     if provider == "ollama":  # its counts lie among the reply's text
         raw = {key: value for key, value in raw.items() if key.endswith(("_count", "_duration"))}
     counts = [counts_of(raw, name), *map(counts_of, extra_passes(raw))]
     totals: dict[str, Any] = {key: _total(*(each[key] for each in counts)) for key in _KEYS}
-    return Turn(Usage(**totals, model=name), hosts.of_usage(raw) or provider, raw)
+    return ModelCall(Usage(**totals, model=name), hosts.of_usage(raw) or provider, raw)
 
 
 def counts_of(raw: Block, model: str | None = None) -> Counts:
@@ -170,7 +170,7 @@ def extra_passes(raw: Block) -> list[Block]:
     ]
 
 
-def used_server_tools(turn: Turn, tools: Iterable[Block]) -> bool:
+def used_server_tools(turn: ModelCall, tools: Iterable[Block]) -> bool:
     """Whether the provider may have billed for input of its own making."""
     raw = turn.raw or {}
     signs = ("server_tool_use", "tool_use_prompt_token_count")

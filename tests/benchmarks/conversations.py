@@ -17,7 +17,7 @@ from store.db.engine.statements import Statement, insert_many
 from store.db.messages import turns, writer
 from store.db.rows import channels
 from store.db.rows import turns as turns_table
-from store.values import Turn, Usage
+from store.values import ModelCall, Usage
 from tests.benchmarks.databases import BACKENDS, databases
 from tests.benchmarks.scale import timed
 
@@ -25,7 +25,7 @@ EACH = 50
 LONG = 200
 BATCH = 2000
 NOW = datetime.now(UTC)
-TURN = Turn(Usage(100, output_tokens=20, model="gpt-5", cost_usd=0.001))
+TURN = ModelCall(Usage(100, output_tokens=20, model="gpt-5", cost_usd=0.001))
 GIVE = Statement(
     channels.update()
     .where(channels.c.id == bindparam("channel"))

@@ -13,7 +13,7 @@ from time import perf_counter
 from store import HistoryStore, drafts
 from store.context import tokens
 from store.db.messages import appends
-from store.values import Body
+from store.values import ParsedMessage
 from tests.benchmarks.contenders import TEXT, Ours
 from tests.benchmarks.databases import BACKENDS, databases
 from tests.benchmarks.peers import turns_a_second
@@ -27,7 +27,7 @@ async def filled(url, size):
     ours = Ours(url)
     await ours.open()
     tokens.wait()
-    body = Body("user", TEXT)
+    body = ParsedMessage("user", TEXT)
     for start in range(0, size, CHUNK):
         batch = [
             drafts.draft(n % CHANNELS, body, author="Ada", author_id=n % 997, message_id=n)

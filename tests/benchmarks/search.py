@@ -19,7 +19,7 @@ from store import HistoryStore
 from store.db.directory import lock_channel
 from store.db.messages import appends
 from store.db.rows import channels, messages
-from store.values import Body, Draft
+from store.values import MessageDraft, ParsedMessage
 from tests.benchmarks.databases import BACKENDS, databases
 
 SMALL = 1000
@@ -37,7 +37,13 @@ async def fill(history, channel, count, rng):
     texts = [sentence(rng) for _ in range(count)]
     for start in range(0, count, 5000):
         batch = [
-            Draft(channel, Body("user", text), len(text) // 3, True, author=rng.choice(SPEAKERS))
+            MessageDraft(
+                channel,
+                ParsedMessage("user", text),
+                len(text) // 3,
+                True,
+                author=rng.choice(SPEAKERS),
+            )
             for text in texts[start : start + 5000]
         ]
         await history.scope.database.write(appends.append, history.bot, batch)

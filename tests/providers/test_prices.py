@@ -9,7 +9,7 @@ import pytest
 from store import Usage
 from store.providers import hosts, usage
 from store.providers.prices import Prices
-from store.values import Turn
+from store.values import ModelCall
 
 NOW = datetime(2026, 12, 1, tzinfo=UTC)
 COUNTS = {"prompt_tokens": 1000, "completion_tokens": 100}
@@ -36,7 +36,7 @@ def gemini(model="gemini-2.5-flash", **counts):
 
 def cost(turn, at=NOW, own=None):
     """Priced from what a database keeps of the turn, as `history-store price` does."""
-    stored = Turn(turn.usage, turn.provider, json.loads(json.dumps(turn.raw)))
+    stored = ModelCall(turn.usage, turn.provider, json.loads(json.dumps(turn.raw)))
     return Prices(own).cost(stored, at)
 
 
@@ -153,7 +153,7 @@ def test_remembered_rates_follow_the_date_the_hour_and_the_size(model):
     times = [datetime(2025, 5, 1, tzinfo=UTC), NOW.replace(hour=8), NOW.replace(hour=20)]
     for at in times * 2:
         for size in (500, 200_000, 200_001, 272_000, 272_001):
-            turn = Turn(Usage(size, 400, None, 100, 30, model))
+            turn = ModelCall(Usage(size, 400, None, 100, 30, model))
             assert cost(turn, at) == listed(model, at=at, input_tokens=size, cache_read_tokens=400)
 
 

@@ -14,7 +14,7 @@ from store.db.analytics.views import Scope, log, total, usage
 from store.db.engine.database import Database
 from store.db.rows import USAGE_COLUMNS, turns
 from store.providers.prices import Prices
-from store.values import Turn, Usage
+from store.values import ModelCall, Usage
 
 Grouping = Literal["day", "model", "channel", "author", "label"]
 
@@ -131,7 +131,7 @@ def fill_prices(database: Database, bot: str, prices: Prices, dry_run: bool) -> 
         after, costs = (page[-1].channel_id, page[-1].id), []
         for row in page:
             raw = None if row.raw_usage is None else json.loads(row.raw_usage)
-            turn = Turn(Usage(*row[: len(USAGE_COLUMNS)]), row.provider, raw)
+            turn = ModelCall(Usage(*row[: len(USAGE_COLUMNS)]), row.provider, raw)
             if (cost := prices.cost(turn, row.called_at)) is None:
                 done.unpriced[row.model] += 1
             else:

@@ -9,7 +9,7 @@ from store.db.engine.statements import insert_many
 from store.db.erasure import rewriting
 from store.db.rows import askers, messages, turns
 from store.db.search import index
-from store.values import Seen
+from store.values import ReplyBasis
 
 # How many of a channel's last questions may have a reply on its way, and for how long.
 _OPEN_QUESTIONS = 5
@@ -30,7 +30,7 @@ def delete(conn: Connection, bot: str, key: str) -> int:
     return gone
 
 
-def asker(conn: Connection, seen: Seen) -> str | None:
+def asker(conn: Connection, seen: ReplyBasis) -> str | None:
     """Whom a reply answers, if its channel has been deleted. None if they have been forgotten."""
     query = select(askers.c.author_id).filter_by(channel_id=seen.channel_id, seq=seen.question_seq)
     # The lock makes a `forget` wait for this reply's turn, so that it finds the name there.

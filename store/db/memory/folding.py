@@ -18,7 +18,7 @@ from store.db.memory import summaries, windows
 from store.db.messages import media, turns
 from store.db.rows import MESSAGES, messages, to_message
 from store.errors import InvalidInputError
-from store.values import Message, Turn
+from store.values import Message, ModelCall
 
 # Takes the summary so far and the next messages. Gives text or a model's response, or awaits one.
 Summarizer = Callable[[str | None, list[Message]], Any]
@@ -61,7 +61,7 @@ async def fold(
     key: str,
     summarizer: Summarizer,
     max_tokens: int,
-    price: Callable[[Turn, str], Turn],
+    price: Callable[[ModelCall, str], ModelCall],
 ) -> str | None:
     """Give the summary, once it reaches the window as that stood when this was called."""
     if not callable(summarizer):
@@ -86,7 +86,7 @@ async def fold(
     return step.previous if step else None
 
 
-async def _ask(summarizer: Summarizer, step: _Step) -> tuple[str, Turn | None]:
+async def _ask(summarizer: Summarizer, step: _Step) -> tuple[str, ModelCall | None]:
     given = await in_thread(step.shown)
     if inspect.iscoroutinefunction(summarizer):
         answer = summarizer(step.previous, given)
@@ -146,6 +146,6 @@ def _store(conn: Connection, goal: _Goal, step: _Step, text: str, count: int) ->
     return True
 
 
-def _record(conn: Connection, goal: _Goal, turn: Turn) -> None:
+def _record(conn: Connection, goal: _Goal, turn: ModelCall) -> None:
     """Not by key, which would bring back a channel that was erased during the call."""
     turns.record(conn, goal.bot, goal.channel_id, turn)

@@ -13,7 +13,7 @@ from store.db.directory import ChannelState, find_channel, lock_channel
 from store.db.engine.statements import Statement, upsert
 from store.db.messages import media, turns, writer
 from store.db.rows import MESSAGES, channels, message_ids, messages, to_message
-from store.values import Draft, Message
+from store.values import Message, MessageDraft
 
 _CLAIM_ID = Statement(
     lambda conn: (
@@ -25,12 +25,14 @@ _CLAIM_ID = Statement(
 )
 
 
-def append(conn: Connection, bot: str, batch: list[Draft]) -> list[Message]:
+def append(conn: Connection, bot: str, batch: list[MessageDraft]) -> list[Message]:
     """Store drafts of one channel, in order. Those whose ids were seen before are left out."""
     return append_each(conn, bot, [batch])[0]
 
 
-def append_each(conn: Connection, bot: str, batches: list[list[Draft]]) -> list[list[Message]]:
+def append_each(
+    conn: Connection, bot: str, batches: list[list[MessageDraft]]
+) -> list[list[Message]]:
     """As `append` for each of one channel's batches in turn, but in the statements of one."""
     if not (joined := [draft for batch in batches for draft in batch]):
         return [[] for _ in batches]
@@ -42,11 +44,11 @@ def append_each(conn: Connection, bot: str, batches: list[list[Draft]]) -> list[
 
 
 def append_to(
-    conn: Connection, bot: str, channel: ChannelState, batch: Sequence[Draft]
+    conn: Connection, bot: str, channel: ChannelState, batch: Sequence[MessageDraft]
 ) -> list[Message | None]:
     """Store drafts in a channel that is locked. Gives None for each whose id was seen before."""
     tip = writer.Tip(channel)
-    placed: list[tuple[Draft, writer.New]] = []
+    placed: list[tuple[MessageDraft, writer.New]] = []
     stored: list[Message | None] = []
     for draft in batch:
         claim = {"channel_id": channel.id, "message_id": draft.message_id, "seq": tip.last_seq + 1}
@@ -62,8 +64,8 @@ def append_to(
         tip.place(new.row, draft.dm, draft.guild_id)
         placed.append((draft, new))
         stored.append(drafts.stored(draft, tip.last_seq))
-        if draft.turn and draft.turn.lesson:
-            tip.ratios = draft.turn.lesson.own
+        if draft.turn and draft.turn.ratio_update:
+            tip.ratios = draft.turn.ratio_update.own
     if placed:
         writer.save_tips(conn, [tip])
         writer.write(conn, [new for _, new in placed], ids_are_claimed=True)
@@ -73,22 +75,24 @@ def append_to(
     return stored
 
 
-def append_reply(conn: Connection, bot: str, batch: Sequence[Draft]) -> Message:
+def append_reply(conn: Connection, bot: str, batch: Sequence[MessageDraft]) -> Message:
     """Store the one reply in `batch`, and count its call once. An unstored reply has seq 0."""
     [reply] = batch
     assert reply.turn
     channel = find_channel(conn, bot, reply.channel, lock=True)
-    asked_in = reply.seen and reply.seen.channel_id
+    asked_in = reply.basis and reply.basis.channel_id
     if asked_in and not (channel and channel.id == asked_in) and _is_erased(conn, asked_in):
-        assert reply.seen
-        turns.record(conn, bot, asked_in, reply.turn, author_id=deleting.asker(conn, reply.seen))
+        assert reply.basis
+        turns.record(conn, bot, asked_in, reply.turn, author_id=deleting.asker(conn, reply.basis))
         return drafts.stored(reply, 0)
     channel = channel or lock_channel(conn, bot, reply.channel)
     [stored] = append_to(conn, bot, channel, batch)
     return stored or _settle_repeat(conn, bot, channel, reply)
 
 
-def _settle_repeat(conn: Connection, bot: str, channel: ChannelState, reply: Draft) -> Message:
+def _settle_repeat(
+    conn: Connection, bot: str, channel: ChannelState, reply: MessageDraft
+) -> Message:
     """The reply's platform id was seen before. Gives the message that stands under it.
 
     If a call is counted under that id already, this is a retry. Otherwise the platform's echo of
@@ -113,7 +117,7 @@ def _is_erased(conn: Connection, channel_id: int) -> bool:
     return not conn.scalar(select(exists().where(channels.c.id == channel_id)))
 
 
-def _new(draft: Draft) -> writer.New:
+def _new(draft: MessageDraft) -> writer.New:
     body, turn = draft.body, draft.turn
     row = {
         "role": body.role,
@@ -124,7 +128,7 @@ def _new(draft: Draft) -> writer.New:
         "sent_at": draft.at,
         "tokens": draft.tokens,
         "tokens_estimated": draft.tokens_estimated,
-        "after_seq": draft.seen and draft.seen.last_seq,
+        "after_seq": draft.basis and draft.basis.last_seq,
         "fingerprint": draft.fingerprint,
         "format": body.format,
         "text": body.text,

@@ -15,10 +15,10 @@ from sqlalchemy import Connection, Row, bindparam, func, literal_column, select
 from store import providers
 from store.db.engine.statements import Statement, insert_many
 from store.db.rows import messages, tool_calls
-from store.values import Body, Call, Result
+from store.values import ParsedCall, ParsedMessage, ParsedResult
 
 CallRow = dict[str, Any]
-# The fields of `Call`s and of `Result`s. Imports keep them as plain tuples.
+# The fields of `ParsedCall`s and of `ParsedResult`s. Imports keep them as plain tuples.
 Calls = Sequence[tuple[str, str, str]]
 Results = Sequence[tuple[str, bool, str | None]]
 Uses = tuple[int, int, Calls, Results]  # after their message's channel id and seq
@@ -115,7 +115,7 @@ def _set_answer(conn: Connection, channel_id: int, call: Sequence[Any], answer: 
     _SET_ANSWER.run(conn, answer | {"channel": channel_id, "at": call[0], "place": call[1]})
 
 
-def results_of(row: Row[Any]) -> Sequence[Result]:
+def results_of(row: Row[Any]) -> Sequence[ParsedResult]:
     return uses(row)[1]
 
 
@@ -124,7 +124,7 @@ def mentioned(rows: Iterable[Row[Any]]) -> set[str]:
     return {use.id for row in rows for kind in uses(row) for use in kind}
 
 
-def replace(conn: Connection, old: Row[Any], new: Body) -> None:
+def replace(conn: Connection, old: Row[Any], new: ParsedMessage) -> None:
     """Follow an edit that has been written."""
     ids = mentioned([old]) | {call.id for call in new.calls} | {each.id for each in new.results}
     if ids:
@@ -168,7 +168,7 @@ def _paired(
     return found
 
 
-def uses(row: Row[*tuple[Any, ...]]) -> tuple[Sequence[Call], Sequence[Result]]:
+def uses(row: Row[*tuple[Any, ...]]) -> tuple[Sequence[ParsedCall], Sequence[ParsedResult]]:
     if row.blocks is None:
         return (), ()
     return providers.tool_uses(providers.parts_of(json.loads(row.blocks), row.format))

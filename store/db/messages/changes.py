@@ -19,7 +19,7 @@ from store.db.messages import calls, lookup, media, removal
 from store.db.rows import channels, message_ids, messages, turns
 from store.db.search import index
 from store.errors import InvalidInputError
-from store.values import Body, Draft, Id, Message
+from store.values import Id, Message, MessageDraft, ParsedMessage
 
 _SHORTEST_ECHO = 30
 _BETWEEN_SENTENCES = re.compile(r"(?<=[.!?])\s+|\n+")
@@ -72,7 +72,7 @@ def edit(
 
 
 def _replace(
-    conn: Connection, bot: str, named: str | Message, new: Draft, when: datetime | None
+    conn: Connection, bot: str, named: str | Message, new: MessageDraft, when: datetime | None
 ) -> bool:
     channel, row = lookup.locate(conn, bot, new.channel, named, lock=True)
     if channel is None or row is None or row.role != new.body.role:
@@ -158,7 +158,7 @@ def _is_echo(conn: Connection, other: Row[Any], sent: Row[Any], is_last_piece: b
     return later and piece in whole
 
 
-def _is_unchanged_piece(conn: Connection, row: Row[Any], new: Body) -> bool:
+def _is_unchanged_piece(conn: Connection, row: Row[Any], new: ParsedMessage) -> bool:
     """Platforms report a link preview as an edit, which must not cut a split reply to a piece."""
     piece = new.text.strip()
     if not piece or piece not in row.text or row.role != "assistant":
@@ -167,7 +167,7 @@ def _is_unchanged_piece(conn: Connection, row: Row[Any], new: Body) -> bool:
     return conn.execute(select(func.count()).where(its_ids)).scalar_one() > 1
 
 
-def _new_body(row: Row[Any], content: object) -> Body:
+def _new_body(row: Row[Any], content: object) -> ParsedMessage:
     body = providers.read_content(row.role, content)
     results = calls.results_of(row)
     if row.role == "tool" and not body.results:
@@ -176,4 +176,4 @@ def _new_body(row: Row[Any], content: object) -> Body:
         return providers.tool_result(results[0].id, content, results[0].is_error)
     if body.role != row.role:
         raise InvalidInputError(f"An edit cannot turn a {row.role} message into a tool result.")
-    return Body(row.role, "") if providers.is_blank(body) else body
+    return ParsedMessage(row.role, "") if providers.is_blank(body) else body

@@ -8,10 +8,10 @@ from sqlalchemy import Connection, select
 from store.db.directory import lock_channel
 from store.db.messages import appends
 from store.db.rows import tool_calls
-from store.values import Draft
+from store.values import MessageDraft
 
 
-def append_new(conn: Connection, bot: str, batch: Sequence[Draft]) -> None:
+def append_new(conn: Connection, bot: str, batch: Sequence[MessageDraft]) -> None:
     """A message is new if its id is, and a result if its call is stored and still unanswered."""
     for is_result, run in groupby(batch, lambda draft: bool(draft.body.results)):
         if not is_result:

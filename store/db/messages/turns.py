@@ -13,7 +13,7 @@ from store.db.directory import lock_channel
 from store.db.engine.statements import Statement, insert_many
 from store.db.memory import ratios
 from store.db.rows import USAGE_COLUMNS, message_ids, messages, turns
-from store.values import Draft, Turn
+from store.values import MessageDraft, ModelCall
 
 NO_CHANNEL = 0  # for a call whose channel is not known
 
@@ -45,26 +45,30 @@ def new_id() -> int:
     return time.time_ns() + next(_offsets)
 
 
-def add(conn: Connection, bot: str, key: str, turn: Turn, author_id: str | None = None) -> None:
+def add(
+    conn: Connection, bot: str, key: str, turn: ModelCall, author_id: str | None = None
+) -> None:
     """Record a model call that left no message."""
     record(conn, bot, lock_channel(conn, bot, key).id, turn, author_id=author_id)
 
 
-def record(conn: Connection, bot: str, channel_id: int, turn: Turn, **columns: Any) -> None:
+def record(conn: Connection, bot: str, channel_id: int, turn: ModelCall, **columns: Any) -> None:
     """The channel need not exist any more."""
     insert_many(conn, turns, [row_of(bot, channel_id, turn, **columns)])
 
 
-def record_reply(conn: Connection, bot: str, channel_id: int, seq: int, reply: Draft) -> None:
+def record_reply(
+    conn: Connection, bot: str, channel_id: int, seq: int, reply: MessageDraft
+) -> None:
     assert reply.turn
     asker = _asker(conn, channel_id, seq, reply)
     record(conn, bot, channel_id, reply.turn, at=reply.at, seq=seq, author_id=asker)
-    if reply.turn.lesson:
-        ratios.put(conn, bot, reply.turn.lesson.shared)
+    if reply.turn.ratio_update:
+        ratios.put(conn, bot, reply.turn.ratio_update.shared)
 
 
 def record_late(
-    conn: Connection, bot: str, channel_id: int, seq: int, turn: Turn, author_id: str | None
+    conn: Connection, bot: str, channel_id: int, seq: int, turn: ModelCall, author_id: str | None
 ) -> None:
     """Record the call behind a reply that was stored before its usage was known."""
     record(conn, bot, channel_id, turn, seq=seq, author_id=author_id)
@@ -73,7 +77,7 @@ def record_late(
 
 
 def row_of(
-    bot: str, channel_id: int, turn: Turn, at: datetime | None = None, **columns: Any
+    bot: str, channel_id: int, turn: ModelCall, at: datetime | None = None, **columns: Any
 ) -> dict[str, Any]:
     at = at or datetime.now(UTC)
     return {
@@ -93,9 +97,9 @@ def row_of(
     }
 
 
-def _asker(conn: Connection, channel_id: int, seq: int, reply: Draft) -> str | None:
+def _asker(conn: Connection, channel_id: int, seq: int, reply: MessageDraft) -> str | None:
     """Who a reply answers: whom it says it replies to, or else the last person that it saw."""
-    first, last = (reply.seen.question_seq,) * 2 if reply.seen else (0, seq)
+    first, last = (reply.basis.question_seq,) * 2 if reply.basis else (0, seq)
     values = {"channel": channel_id, "message_id": reply.reply_to, "first": first, "last": last}
     named = _REPLIED_TO.scalar(conn, values) if reply.reply_to else None
     asker: str | None = named or (_LAST_ASKER.scalar(conn, values) if last else None)

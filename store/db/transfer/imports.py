@@ -26,7 +26,7 @@ from store.db.transfer.staging import Staged
 from store.importers.values import ChatDetails, ImportReport, Preview, Reading
 from store.progress import Count, Progress
 from store.providers.prices import Prices
-from store.values import Turn
+from store.values import ModelCall
 
 T = TypeVar("T")
 
@@ -115,7 +115,7 @@ def _read(tally: Tally, prices: Prices) -> Iterator[Staged]:
         reading.note(f"Messages with no time, which count towards no day: {untimed:,}.")
 
 
-def _price(reading: Reading, prices: Prices, turn: Turn, at: datetime | None) -> None:
+def _price(reading: Reading, prices: Prices, turn: ModelCall, at: datetime | None) -> None:
     """At the prices of the call's own day."""
     turn.label = _LABEL
     if turn.usage.cost_usd is None:

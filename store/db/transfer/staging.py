@@ -15,7 +15,7 @@ from store.context.sizes import body_tokens
 from store.db.transfer.records import Line
 from store.errors import InvalidInputError
 from store.importers.values import ImportEntry
-from store.values import Turn
+from store.values import ModelCall
 
 BATCH = 500  # larger ones live long enough to set off full garbage collections
 BATCH_CHARACTERS = 2_000_000
@@ -50,7 +50,7 @@ class Staged(NamedTuple):
     stop_reason: str | None = None
     response_id: str | None = None
     rewound: bool | None = None
-    turn: bytes | None = None  # a pickled `Turn`
+    turn: bytes | None = None  # a pickled `ModelCall`
 
 
 _COLUMNS = Staged._fields[Staged._fields.index("role") : -1]
@@ -77,7 +77,7 @@ def rows_of(batch: list[Staged]) -> list[dict[str, Any]]:
 
 
 def stage(
-    entries: Iterable[ImportEntry], price: Callable[[Turn, datetime | None], None]
+    entries: Iterable[ImportEntry], price: Callable[[ModelCall, datetime | None], None]
 ) -> Iterator[Staged]:
     """What `drafts.draft` does for a live message. Call `tokens.wait()` first."""
     record, place = 0, None

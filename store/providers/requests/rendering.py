@@ -8,7 +8,7 @@ from store.providers.parts import Entry, Part
 from store.providers.requests import families, prefixes
 from store.providers.requests.repairs import repaired
 from store.providers.wire import Format, Target
-from store.values import Block, Turn
+from store.values import Block, ModelCall
 
 
 def render(name: str, entries: Sequence[Entry], target: Target) -> list[Block]:
@@ -47,7 +47,7 @@ def fingerprint(thinking: Part, entries: Sequence[Entry], target: Target) -> str
     return prefixes.fingerprint(render(name, entries, target), target)
 
 
-def replayed_thinking(turn: Turn, entries: Sequence[Entry], target: Target) -> list[Part]:
+def replayed_thinking(turn: ModelCall, entries: Sequence[Entry], target: Target) -> list[Part]:
     """The bound thinking that was in the request for this turn."""
     *_, last = (part for entry in entries for part in entry.parts if part.trait == "bound")
     format = formats.of_stored(last.format)

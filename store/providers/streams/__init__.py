@@ -10,7 +10,7 @@ from store.providers import usage
 from store.providers.reading import response_id
 from store.providers.streams import anthropic, bedrock, chat, frameworks, gemini, ollama, responses
 from store.providers.streams.assembler import Assembler
-from store.values import Block, Body, Turn
+from store.values import Block, ModelCall, ParsedMessage
 
 _PROVIDERS: dict[str, type[Assembler]] = {
     "anthropic": anthropic.Anthropic,
@@ -78,13 +78,13 @@ class Assembly:
                 return assembler(self.stream)
         raise _no_event(self._format)
 
-    def whole(self) -> tuple[Body, Turn]:
+    def whole(self) -> tuple[ParsedMessage, ModelCall]:
         """A finished reply, read just as the same response is without streaming."""
         assert self._assembler
         response = self._assembler.response()
         return providers.read_response(response, format=self._format, model=self._model, whole=True)
 
-    def so_far(self) -> tuple[Body, Turn]:
+    def so_far(self) -> tuple[ParsedMessage, ModelCall]:
         """An unfinished reply: only its text, since half a call or thought cannot be sent back."""
         assert self._assembler
         try:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from store.providers import usage
-from store.values import Block, Turn
+from store.values import Block, ModelCall
 
 
 class Assembler(ABC):
@@ -34,7 +34,7 @@ class Assembler(ABC):
     def has_finished(self) -> bool:
         return self.finished
 
-    def usage_so_far(self, model: str | None) -> tuple[Turn, object]:
+    def usage_so_far(self, model: str | None) -> tuple[ModelCall, object]:
         """What an unfinished stream has reported, and the id of its response."""
         response = self.response()
         named = _first(response, "model", "modelVersion", "model_version") or model

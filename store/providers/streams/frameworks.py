@@ -10,7 +10,7 @@ from store.providers import usage
 from store.providers.formats import langchain, pydantic_ai
 from store.providers.streams.assembler import Assembler, update
 from store.providers.wire import Format
-from store.values import Block, Turn
+from store.values import Block, ModelCall
 
 
 class _Framework(Assembler):
@@ -20,7 +20,7 @@ class _Framework(Assembler):
         assert self.wire.unwrap
         return self.wire.unwrap(reply) or {}
 
-    def usage_so_far(self, model: str | None) -> tuple[Turn, object]:
+    def usage_so_far(self, model: str | None) -> tuple[ModelCall, object]:
         assert self.wire.read_response
         reply = self.wire.read_response(self.response())
         host = reply.provider or self.provider
