@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from store import HistoryStore, SyncHistoryStore
 from store.cli import main
-from tests.support import citus
+from tests.support import citus, llama
 from tests.support import postgres as pg
 
 # No framework may report home, from this process or from those that the tests start.
@@ -184,6 +184,14 @@ def shared_data():
     if not folder:
         pytest.skip("HISTORY_STORE_TEST_DATA does not name the folder of outside data sets")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def llama_model(tmp_path_factory):
+    """The file to give to a `LlamaServer`."""
+    if not llama.available():
+        pytest.skip(llama.MISSING)
+    return llama.write_model(tmp_path_factory.mktemp("llama") / "model.gguf")
 
 
 @pytest.fixture
