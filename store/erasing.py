@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from store import inputs
 from store.bot_scope import BotScope
-from store.db.erasure import forgetting, rewriting
+from store.db.engine import waiting
+from store.db.engine.address import SqliteAddress
+from store.db.erasure import backups, forgetting, rewriting
 from store.db.erasure.scope import Scope
 
 
@@ -22,11 +24,15 @@ async def forget(
         )
     with database.kept_open():
         erased = await scope.on(wanted.channel).job(forgetting.erase, bot, wanted)
+        kept_copy = None
+        if isinstance(database.address, SqliteAddress) and (file := database.address.path):
+            # This comes first, because the rewrite may need the space.
+            kept_copy = await waiting.in_thread(lambda: backups.delete(file))
         if scrub:
             for job in database.jobs():  # so that erasures under way share one rewrite
                 await job.ended()
             scrubbing = await database.maintain(rewriting.rewrite_if_owed, write=True)
         else:
             scrubbing = await database.fetch(rewriting.state)
-    warning = " ".join(filter(None, (erased.warning, scrubbing.warning))) or None
-    return replace(erased, scrubbed=scrubbing.is_clean, warning=warning)
+    warning = " ".join(filter(None, (erased.warning, kept_copy, scrubbing.warning))) or None
+    return replace(erased, scrubbed=scrubbing.is_clean and not kept_copy, warning=warning)

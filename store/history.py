@@ -407,18 +407,29 @@ class HistoryStore:
         return await self.scope.on(key).write(changes.annotate, self.scope.bot, message, more)
 
     async def edit(
-        self, channel: Id, message_id: Id | Message, content: Content, *, at: datetime | None = None
+        self,
+        channel: Id,
+        message_id: Id | Message | None = None,
+        content: Content | None = None,
+        *,
+        seq: int | None = None,
+        at: datetime | None = None,
     ) -> bool:
         """Replace a message's content. False if it is unknown, or was edited later than `at`."""
-        key = inputs.key(channel)
-        bot = self.scope.bot
+        key, bot = inputs.key(channel), self.scope.bot
+        if seq is not None and content is None and isinstance(message_id, str | list):
+            message_id, content = None, message_id  # edit(channel, "new text", seq=3)
+        target = lookup.named(key, message_id, seq)
         calls = self.scope.database.in_order(bot, key, gives_way=False)
-        return await calls.job(changes.edit, bot, key, message_id, content, at)
+        return await calls.job(changes.edit, bot, key, target, content, at)
 
-    async def delete(self, channel: Id, *message_ids: Id | Message) -> int:
+    async def delete(self, channel: Id, *message_ids: Id | Message, seq: int | None = None) -> int:
         """Remove messages for good, and say how many. Their ids are never stored again."""
         key = inputs.key(channel)
-        return await self.scope.on(key).write(changes.delete, self.scope.bot, key, message_ids)
+        targets = [lookup.named(key, each) for each in message_ids]
+        if seq is not None:
+            targets.append(lookup.named(key, None, seq))
+        return await self.scope.on(key).write(changes.delete, self.scope.bot, key, targets)
 
     async def reset(self, channel: Id) -> None:
         """Hide all earlier messages from `recent`, `context` and `recall`. The log keeps them."""
@@ -472,18 +483,22 @@ class HistoryStore:
         page = listing.Page.of(owner_id, guild_id, newest_first, limit, after)
         return await self.scope.reading(None).read(listing.find, self.scope.bot, page)
 
-    async def rewind(self, channel: Id, message: Message | Id) -> int:
+    async def rewind(
+        self, channel: Id, message: Message | Id | None = None, *, seq: int | None = None
+    ) -> int:
         """Hide a message and all later ones, and say how many. The log and the usage keep them."""
         key = inputs.key(channel)
-        target = lookup.named(key, message)
+        target = lookup.named(key, message, seq)
         return await self.scope.on(key).write(rewinding.rewind, self.scope.bot, key, target)
 
-    async def fork(self, channel: Id, new: Id, *, through: Message | Id | None = None) -> Channel:
-        """Start `new` as a copy of what is visible, up to and including `through`."""
+    async def fork(
+        self, channel: Id, new: Id, *, through: Message | Id | None = None, seq: int | None = None
+    ) -> Channel:
+        """Start `new` as a copy of what is visible, up to and including `through` or `seq`."""
         key, new_key = inputs.key(channel), inputs.identifier(new, "new")
         if new_key == key:
             raise InvalidInputError("A channel cannot be forked to itself. Give a new key.")
-        last = None if through is None else lookup.named(key, through)
+        last = None if through is None and seq is None else lookup.named(key, through, seq)
         return await self.scope.on(None).write(forking.fork, self.scope.bot, key, new_key, last)
 
     async def delete_channel(self, channel: Id) -> int:

@@ -40,7 +40,7 @@ def forget(
     db: Db = None,
     bot: Bot = None,
 ) -> None:
-    """Erase, for good, what matches all the filters given."""
+    """Erase, for good, what matches all the filters. Exits with 1 if traces remain."""
     if all(value is None for value in (author, channel, guild, older_than)):
         raise InvalidInputError("Say what to erase: --author, --channel, --guild or --older-than.")
     erase = partial(
@@ -59,6 +59,8 @@ def forget(
         say(f"{'This would erase' if dry_run else 'Erased'} {_listed(erased)}.")
     if erased.warning:
         warn(f"warning: {erased.warning}")
+    if scrub and erased.scrubbed is False:
+        raise typer.Exit(1)
 
 
 @app.command()

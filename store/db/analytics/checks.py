@@ -1,6 +1,5 @@
 """Verifying a database, and reporting on how it is set up. Nothing here writes."""
 
-import glob
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from store.db import sharding
 from store.db.analytics import access
 from store.db.engine import schema
 from store.db.engine.address import Address, SqliteAddress
+from store.db.erasure import backups
 from store.db.rows import (
     channels,
     keys,
@@ -76,9 +76,9 @@ def _files(path: Path) -> Iterator[Finding]:
         mode = path.stat().st_mode & 0o777
         risk = f"Other users have access. To stop that, run: chmod 600 {path}*"
         yield _judge("permissions", f"{mode:o}", risk if mode & 0o077 else None)
-    if backups := sorted(path.parent.glob(f"{glob.escape(path.name)}.schema-*.bak")):
-        risk = "Erasure does not reach these. Delete them once the upgrade has proved good."
-        yield _judge("backups", ", ".join(backup.name for backup in backups), risk)
+    if copies := backups.find(path):
+        risk = "They hold the text from before an upgrade, until the next forget deletes them."
+        yield _judge("backups", ", ".join(copy.name for copy in copies), risk)
 
 
 def _postgres(conn: Connection) -> Iterator[Finding]:

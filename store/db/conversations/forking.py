@@ -16,13 +16,13 @@ from store.db.engine.statements import insert_many, upsert
 from store.db.messages import calls, lookup, media, writer
 from store.db.rows import channels, message_ids, messages, summaries
 from store.errors import InvalidInputError
-from store.values import Channel, Message
+from store.values import Channel
 
 _PAGE = 100
 _INHERITED = ("is_dm", "guild_id", "title", "owner_id", "metadata", "past_author_id", "ratios")
 
 
-def fork(conn: Connection, bot: str, key: str, new: str, through: str | Message | None) -> Channel:
+def fork(conn: Connection, bot: str, key: str, new: str, through: lookup.Target | None) -> Channel:
     source, target = _lock_both(conn, bot, key, new)
     last = _last_seq(conn, source, through)
     after, total_tokens = source.reset_seq, 0
@@ -50,13 +50,13 @@ def _lock_both(conn: Connection, bot: str, key: str, new: str) -> tuple[ChannelS
     return locked[key], target
 
 
-def _last_seq(conn: Connection, source: ChannelState, through: str | Message | None) -> int:
+def _last_seq(conn: Connection, source: ChannelState, through: lookup.Target | None) -> int:
     if through is None:
         return source.last_seq
     row = lookup.find(conn, source.id, through)
     if row is None or row.rewound or row.seq <= source.reset_seq:
         raise InvalidInputError(
-            f"through is no visible message of {source.key}. It may be deleted, rewound or reset."
+            f"That is no visible message of {source.key}. It may be deleted, rewound or reset."
         )
     return int(row.seq)
 

@@ -6,12 +6,12 @@ from store.db.directory import ChannelState
 from store.db.memory import summaries
 from store.db.messages import lookup
 from store.db.rows import channels, messages, tool_calls
-from store.values import Message, MessageDraft
+from store.values import MessageDraft
 
 _IS_REWOUND = messages.c.rewound.is_not(None)  # as the partial index has it
 
 
-def rewind(conn: Connection, bot: str, key: str, target: str | Message) -> int:
+def rewind(conn: Connection, bot: str, key: str, target: lookup.Target) -> int:
     channel, row = lookup.locate(conn, bot, key, target, lock=True)
     if channel is None or row is None:
         return 0

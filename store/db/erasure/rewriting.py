@@ -6,7 +6,6 @@ index only marks its words as gone. On PostgreSQL, clearing dead rows is the ser
 
 import sqlite3
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from sqlalchemy import Connection, exc, select
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from store.db.engine.sqlite import SqliteLink
 
 _READER_SECONDS = 1.0
-# A rewrite holds the write lock. Disks manage many times this rate, so writers never time out.
-_BYTES_PER_SECOND = 20_000_000
 _IN_USE = "an open reader holds its old pages. When that has finished, forget again."
 
 
@@ -70,11 +67,6 @@ def _rewrite(link: "SqliteLink", name: str) -> str | None:
     if name != ":memory:":
         if not _empty_wal(link):
             return _IN_USE
-        if Path(name).stat().st_size > link.patience * _BYTES_PER_SECOND:
-            return (
-                "it is too large to rewrite while a bot waits. "
-                "At a quiet time, stop the bot and run: sqlite3 FILE VACUUM"
-            )
         link.when_free("VACUUM")
         if not _empty_wal(link):
             return _IN_USE

@@ -58,10 +58,10 @@ def link(conn: Connection, bot: str, message: Message, ids: Sequence[Id]) -> Non
 
 
 def edit(
-    database: Database, bot: str, key: str, target: Id | Message, content: object, at: object
+    database: Database, bot: str, key: str, named: lookup.Target, content: object, at: object
 ) -> bool:
     """The new content is read by the old message's role, and counted before the lock is taken."""
-    named, when = lookup.named(key, target), inputs.moment(at, "at")
+    when = inputs.moment(at, "at")
     _, row = database.read(lookup.locate, bot, key, named).result()
     if row is None:
         providers.read_content("assistant", content)  # bad input is an error all the same
@@ -72,7 +72,7 @@ def edit(
 
 
 def _replace(
-    conn: Connection, bot: str, named: str | Message, new: MessageDraft, when: datetime | None
+    conn: Connection, bot: str, named: lookup.Target, new: MessageDraft, when: datetime | None
 ) -> bool:
     channel, row = lookup.locate(conn, bot, new.channel, named, lock=True)
     if channel is None or row is None or row.role != new.body.role:
@@ -113,8 +113,7 @@ def annotate(conn: Connection, bot: str, message: Message, more: dict[str, Any])
     return lookup.get(conn, bot, message.channel, row.seq)
 
 
-def delete(conn: Connection, bot: str, key: str, targets: Sequence[Id | Message]) -> int:
-    named = [lookup.named(key, target) for target in targets]
+def delete(conn: Connection, bot: str, key: str, named: Sequence[lookup.Target]) -> int:
     ids = [each for each in named if isinstance(each, str)]
     # A delete can overtake its message, even the first of a channel.
     channel = lock_channel(conn, bot, key) if ids else find_channel(conn, bot, key, lock=True)

@@ -13,6 +13,8 @@ from store.values import Id, Message
 
 _LAST_SEQ = 2**62
 
+Target = Message | str | int  # a str is a platform id, and an int is a seq
+
 
 def stored(message: object) -> Message:
     if not isinstance(message, Message):
@@ -20,11 +22,15 @@ def stored(message: object) -> Message:
     return message
 
 
-def named(key: str, target: Id | Message) -> str | Message:
-    """Check a message of this channel, or its platform id."""
-    return (
-        _of(key, target) if isinstance(target, Message) else inputs.identifier(target, "message_id")
-    )
+def named(key: str, message: Id | Message | None, seq: object = None) -> Target:
+    """Check the arguments that name one message of this channel."""
+    if (message is None) == (seq is None):
+        raise InvalidInputError("Name the message once: by a Message, its message_id, or seq=.")
+    if message is None:
+        return seq_of(key, seq, "seq")
+    if isinstance(message, Message):
+        return _of(key, message)
+    return inputs.identifier(message, "message_id")
 
 
 def seq_of(key: str, target: object, what: str) -> int:
@@ -43,15 +49,15 @@ def _of(key: str, message: Message) -> Message:
 
 
 def locate(
-    conn: Connection, bot: str, key: str, target: str | Message, lock: bool = False
+    conn: Connection, bot: str, key: str, target: Target, lock: bool = False
 ) -> tuple[ChannelState | None, Row[Any] | None]:
     channel = find_channel(conn, bot, key, lock=lock)
     return channel, None if channel is None else find(conn, channel.id, target)
 
 
-def find(conn: Connection, channel_id: int, target: str | Message) -> Row[Any] | None:
+def find(conn: Connection, channel_id: int, target: Target) -> Row[Any] | None:
     """The message's whole row."""
-    if isinstance(target, str):
+    if not isinstance(target, Message):
         return conn.execute(select(messages).where(_is(channel_id, target))).first()
     row = conn.execute(select(messages).where(_is(channel_id, target.seq))).first()
     # Its seq may also be another's: in another bot's channel, or in one erased and begun anew.

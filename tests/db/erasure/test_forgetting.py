@@ -9,7 +9,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from store import HistoryStore
-from store.db.erasure import rewriting
 from store.db.messages import removal
 from store.db.search import index
 from store.errors import InvalidInputError
@@ -286,14 +285,6 @@ async def test_forget_says_when_the_index_could_not_be_rewritten(sqlite_url, mon
         assert "(attempt to write a readonly database)" in erased.warning
         with contextlib.closing(sqlite3.connect(sqlite_url, timeout=0)) as other:
             other.execute("begin immediate")  # the lock is free again
-
-
-async def test_forget_says_when_a_file_is_too_large_to_rewrite(sqlite_url, monkeypatch):
-    monkeypatch.setattr(rewriting, "_BYTES_PER_SECOND", 1)
-    async with HistoryStore(sqlite_url) as history:
-        await history.add("c", "MARMOT")
-        erased = await history.forget(channel="c")
-    assert (erased.scrubbed, "VACUUM" in erased.warning) == (False, True)
 
 
 def test_the_command_shows_what_it_would_erase_and_asks(sync, cli, monkeypatch):
