@@ -47,12 +47,7 @@ def attach(
     if per not in ("channel", "guild"):
         raise InvalidInputError("per must be 'channel' or 'guild'.")
     limit = inputs.count(backfill_limit, "backfill_limit") if backfill else 0
-    recorder = Recorder(client, history, per, own_messages, limit)
-    # A plain Client has one handler for each event, and those are the bot's. So this stands in
-    # front of `dispatch`. The connection keeps its own reference to that, and discord.py has no
-    # public way to replace it, nor to hold an event back until its message is stored.
-    client.dispatch = client._connection.dispatch = recorder._dispatch  # type: ignore[method-assign]
-    return recorder
+    return Recorder(client, history, per, own_messages, limit)
 
 
 class Recorder:
@@ -71,12 +66,12 @@ class Recorder:
         self._per = per
         self._own_messages = own_messages
         self._backfill_limit = backfill_limit
-        self._pass_on = client.dispatch
-        # These go by place: the id of the guild or Discord channel that holds a conversation.
-        self._last_jobs: dict[int, asyncio.Task[None]] = {}
-        self._caught_up: set[int] = set()
-        self._people: dict[int, str] = {}
-        # These go by a message's id, oldest first.
+        self._pass_on = _intercept_events(client, self._dispatch)
+        # A "place" is the id of the guild or Discord channel that holds one conversation.
+        self._last_jobs: dict[int, asyncio.Task[None]] = {}  # by place
+        self._backfilled: set[int] = set()  # places
+        self._people: dict[int, str] = {}  # whose DM each DM channel is
+        # Edits that came before their message, and messages with no text yet. Both are by id.
         self._early_edits: dict[int, discord.Message] = {}
         self._blanks: dict[int, discord.Message] = {}
 
@@ -108,10 +103,10 @@ class Recorder:
             case "raw_bulk_message_delete", [raw]:
                 self._queue_raw(raw, partial(self._deleted, raw, raw.message_ids))
             case "connect", _:  # a new session, to which Discord replays nothing
-                self._caught_up.clear()
+                self._backfilled.clear()
             case "guild_available", [guild] if self._backfill_limit:
                 for place, sources in self._conversations(guild).items():
-                    self._queue(place, partial(self._catch_up, place, str(place), sources))
+                    self._queue(place, partial(self._backfill, place, str(place), sources))
         pass_on()
 
     def _guild_id(self, message: discord.Message) -> int | None:
@@ -151,9 +146,11 @@ class Recorder:
         if not self._is_wanted(message):
             return
         key = await self.channel_for(message)
-        if self._backfill_limit and place not in self._caught_up:
+        if self._per == "channel":
+            await self._add_starting_post(key, message)
+        if self._backfill_limit and place not in self._backfilled:
             known = self._conversations(message.guild) if message.guild else {}
-            await self._catch_up(place, key, known.get(place, [message.channel]), before=message)
+            await self._backfill(place, key, known.get(place, [message.channel]), before=message)
         await self._add(key, message)
 
     async def _edited(self, place: int, message: discord.Message) -> None:
@@ -167,6 +164,8 @@ class Recorder:
                 held = self._early_edits.get(message.id)
                 if not (held and held.edited_at and held.edited_at > at):
                     _remember(self._early_edits, message)
+            if self._per == "channel":  # a thread that was made from this post has a copy
+                await self._history.edit(message.id, message.id, text_of(message), at=at)
 
     async def _deleted(self, raw: Any, message_ids: Iterable[int]) -> None:
         first, *_ = ids = sorted(message_ids)
@@ -177,6 +176,34 @@ class Recorder:
         else:
             key = await self._person(raw.channel_id, first)
         await self._history.delete(key, *ids)
+        if raw.guild_id and self._per == "channel":
+            for id in ids:  # a thread that was made from one of them has a copy
+                if await self._history.get(id, message_id=id):
+                    await self._history.delete(id, id)
+
+    async def _add_starting_post(self, key: str, message: discord.Message) -> None:
+        """Begin a thread with the post that it was made from. The thread has that post's id."""
+        is_link = message.type is discord.MessageType.thread_starter_message
+        link = message.reference if is_link else None
+        parent = link.channel_id if link else getattr(message.channel, "parent_id", None)
+        if not parent or await self._history.recent(key, 1):
+            return
+        if unfinished := self._last_jobs.get(parent):
+            await asyncio.wait([unfinished])
+        if post := await self._history.get(parent, message_id=key):
+            await self._history.add(
+                key,
+                post.text,
+                role=post.role,
+                author=post.author,
+                author_id=post.author_id,
+                message_id=key,
+                at=post.at,
+                dm=False,
+                guild_id=self._guild_id(message),
+            )
+        elif link and isinstance(link.resolved, discord.Message):
+            await self._add(key, link.resolved)
 
     def _is_wanted(self, message: discord.Message) -> bool:
         """An ephemeral reply is for one person's eyes, so it stays out of the shared context."""
@@ -227,18 +254,18 @@ class Recorder:
             found.setdefault(self._place(guild.id, channel.id), []).append(channel)
         return found
 
-    async def _catch_up(
+    async def _backfill(
         self,
         place: int,
         key: str,
         sources: Iterable[discord.abc.Messageable],
         before: discord.Message | None = None,
     ) -> None:
-        """Store what is newer than all that is stored. Once a session, before any live message."""
-        if place in self._caught_up:
+        """Store what the bot missed. This runs once for each session, before any live message."""
+        if place in self._backfilled:
             return
         last = await self._history.scope.on(key).read(platform_ids.highest, self._history.bot, key)
-        self._caught_up.add(place)
+        self._backfilled.add(place)
         if last is None:
             return
         missed = [m for source in sources for m in await self._missed(source, last, before)]
@@ -259,6 +286,18 @@ class Recorder:
         except (discord.HTTPException, OSError) as error:
             _log.warning("A Discord channel could not be backfilled: %s", error)
         return missed
+
+
+def _intercept_events(client: discord.Client, dispatch: Callable[..., None]) -> Callable[..., None]:
+    """Send the client's events to `dispatch`, and give the function that got them until now.
+
+    discord.py has no public way to hold an event back until its message is stored, and a plain
+    `Client` has only one handler for each event, which is the bot's. So this sets a private
+    attribute, and pyproject.toml keeps discord.py below version 3.
+    """
+    before = client.dispatch
+    client.dispatch = client._connection.dispatch = dispatch  # type: ignore[method-assign]
+    return before
 
 
 def _remember(held: dict[int, discord.Message], message: discord.Message) -> None:

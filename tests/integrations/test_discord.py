@@ -275,3 +275,62 @@ async def test_a_deferred_reply_is_stored_when_it_is_filled_in(history, start):
 def test_a_wrong_option_is_refused():
     with pytest.raises(InvalidInputError, match="per must be"):
         attach(discord.Client(intents=discord.Intents.none()), HistoryStore(), per="server")
+
+
+def thread_from(post):
+    metadata = {"archived": False, "auto_archive_duration": 60}
+    metadata["archive_timestamp"] = post["timestamp"]
+    ids = {"id": post["id"], "guild_id": GUILD, "parent_id": GENERAL, "owner_id": ALICE}
+    counts = {"message_count": 0, "member_count": 1}
+    return "THREAD_CREATE", ids | counts | {"name": "t", "type": 11, "thread_metadata": metadata}
+
+
+def link_to(post):
+    reference = {"message_id": post["id"], "channel_id": str(GENERAL), "guild_id": str(GUILD)}
+    where = {"channel": post["id"], "message_reference": reference, "referenced_message": post}
+    return message(101, "", type=21, **where)
+
+
+@pytest.mark.parametrize("seen", ["post", "link", "post and link"])
+async def test_a_thread_starts_with_the_post_that_it_was_made_from(history, start, seen):
+    _, play = await start()
+    post = message(100, "My oven is broken.")
+    await play(
+        *([post] if "post" in seen else ()),
+        thread_from(post),
+        *([link_to(post)] if "link" in seen else ()),
+        message(102, "Any ideas?", channel=100),
+        message(103, "Anyone?", channel=100),
+    )
+    assert [(m.author_id, m.text) for m in (await history.context(100)).messages] == [
+        (str(ALICE), text) for text in ("My oven is broken.", "Any ideas?", "Anyone?")
+    ]
+    await play(edit(100, "My stove is broken.", 1))
+    assert (await texts(history, 100))[0] == "My stove is broken."
+    await play(("MESSAGE_DELETE", {"id": "100", "channel_id": GENERAL, "guild_id": GUILD}))
+    assert await texts(history, 100) == ["Any ideas?", "Anyone?"]
+
+
+async def test_an_edit_or_a_delete_of_a_post_with_no_thread_makes_no_channel(history, start):
+    _, play = await start()
+    delete = "MESSAGE_DELETE", {"id": "100", "channel_id": GENERAL, "guild_id": GUILD}
+    await play(message(99, "one"), message(100, "two"), edit(100, "three", 1), delete)
+    assert [each.channel for each in await history.channels()] == [str(GENERAL)]
+
+
+async def test_a_server_that_is_one_conversation_has_a_threads_post_once(history, start):
+    _, play = await start(per="guild")
+    post = message(100, "My oven is broken.")
+    await play(post, thread_from(post), link_to(post), message(102, "Any ideas?", channel=100))
+    assert await texts(history, GUILD) == ["My oven is broken.", "Any ideas?"]
+
+
+@pytest.mark.parametrize("channel", [GENERAL, DM])
+async def test_mentions_become_names(history, start, channel):
+    _, play = await start()
+    mentions = [user(ALICE), user(ME)]
+    await play(message(100, "<@!1>, ask <@2> or <@99> in <#12>", ALICE, channel, mentions=mentions))
+    place = "#c12" if channel == GENERAL else "<#12>"
+    assert await texts(history, GENERAL if channel == GENERAL else ALICE) == [
+        f"@Miku, ask @Alice or <@99> in {place}"
+    ]
