@@ -22,7 +22,7 @@ from store.errors import (
 from store.history import HistoryStore
 from store.importers.values import ImportReport
 from store.sync import SyncHistoryStore
-from store.values import Channel, Id, Message, Role, Stats, ToolCall, Usage
+from store.values import Channel, Fact, Id, Message, Role, Stats, ToolCall, Usage
 
 __version__ = "0.2.0"
 
@@ -32,6 +32,7 @@ __all__ = [
     "Context",
     "ConversationHistory",
     "Erased",
+    "Fact",
     "HistoryError",
     "HistoryStore",
     "Id",

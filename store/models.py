@@ -107,11 +107,11 @@ class ChannelRow(Model):
             "id",
             where="owner_id IS NOT NULL",
         ),
-        # The channels that a search must index first. The 1 is `terms.VERSION`.
+        # The channels that a search must index first. The 2 is `terms.VERSION`.
         _partial_index(
             "history_channels_unindexed",
             "bot",
-            where="last_seq > 0 AND (indexed_seq < last_seq OR index_version <> 1)",
+            where="last_seq > 0 AND (indexed_seq < last_seq OR index_version <> 2)",
         ),
     )
 
@@ -366,6 +366,58 @@ class PreferenceRow(Model):
     author_id: Mapped[str] = mapped_column(primary_key=True)
     max_messages: Mapped[int | None]
     max_tokens: Mapped[int | None]
+
+
+class FactRow(Model):
+    """Something that the bot knows about a person.
+
+    A context reads these by person, so a cluster keeps them on its coordinator, where no foreign
+    key can reach a message. `db.memory.facts` removes a fact with its source instead.
+    """
+
+    __tablename__ = "history_person_facts"
+    __table_args__ = (Index("history_person_facts_by_source", "source_channel_id", "source_seq"),)
+
+    bot: Mapped[str] = mapped_column(primary_key=True)
+    author_id: Mapped[str] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    everywhere: Mapped[bool]  # false: only in the person's own channels, and in the source's
+    # The message that it was learnt from. NULL: none was given.
+    source_channel_id: Mapped[int | None]
+    source_seq: Mapped[int | None]
+    stored_at: Mapped[datetime]
+    text: Mapped[str]
+
+
+class EmbedderRow(Model):
+    """An embedding model. A function has no name to trust, so its output tells it from others."""
+
+    __tablename__ = "history_embedders"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    sample: Mapped[bytes]  # its vector for one fixed text
+
+
+class VectorRow(Model):
+    """A message's embedding, as `search.vectors` packs it. NULL: it has no text to embed."""
+
+    __tablename__ = "history_vectors"
+    __table_args__ = (
+        ForeignKeyConstraint(
+            ["channel_id", "seq"],
+            ["history_messages.channel_id", "history_messages.seq"],
+            ondelete="CASCADE",
+        ),
+        Index("history_vectors_sketches", "channel_id", "embedder_id", "seq", "sketch"),
+        Index("history_vectors_by_digest", "digest", "embedder_id"),
+    )
+
+    channel_id: Mapped[int] = mapped_column(primary_key=True)
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    embedder_id: Mapped[int] = mapped_column(primary_key=True)
+    digest: Mapped[int | None]  # of the text, so that a copy of it is not embedded again
+    sketch: Mapped[bytes | None]
+    vector: Mapped[bytes | None]
 
 
 class RewriteRow(Model):

@@ -92,6 +92,18 @@ class Channel:
 
 
 @dataclass(frozen=True, slots=True)
+class Fact:
+    """Something known about a person. `channel` is that of its source, if it has one."""
+
+    author_id: str
+    key: str
+    text: str
+    at: datetime
+    channel: str | None = None
+    everywhere: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Stats:
     """Totals for a channel or a bot. `cost_usd` leaves out the `unpriced_turns`."""
 

@@ -22,6 +22,9 @@ ratios = cast(Table, models.RatioRow.__table__)
 summaries = cast(Table, models.SummaryRow.__table__)
 import_runs = cast(Table, models.ImportRow.__table__)
 preferences = cast(Table, models.PreferenceRow.__table__)
+facts = cast(Table, models.FactRow.__table__)
+embedders = cast(Table, models.EmbedderRow.__table__)
+vectors = cast(Table, models.VectorRow.__table__)
 rewrites = cast(Table, models.RewriteRow.__table__)
 
 # A field of `Message` or `Usage` is read from the column of its name, unless it is listed here.

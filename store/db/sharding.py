@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select, text
 
-from store.db.rows import askers, channels, keys
+from store.db.rows import askers, channels, facts, keys
 from store.errors import InvalidInputError
 from store.models import Model
 
@@ -154,10 +154,11 @@ def _shard(conn: Connection, wanted: Layout) -> None:
     def call(function: str, **values: object) -> None:
         conn.execute(text(f"SELECT {function}"), values)
 
-    if not conn.scalar(_IS_MANAGED, {"name": keys.name}):
-        # A new channel has a key here and a row on a worker. Citus commits the two as one only if
-        # it manages both tables.
-        call("citus_add_local_table_to_metadata(to_regclass(:name))", name=keys.name)
+    # These change together with rows on a worker, as when a channel is made or a fact's source is
+    # deleted. Citus commits the two as one only if it manages both tables.
+    for name in (keys.name, facts.name):
+        if not conn.scalar(_IS_MANAGED, {"name": name}):
+            call("citus_add_local_table_to_metadata(to_regclass(:name))", name=name)
     for name in wanted.unsharded:
         placing = (
             f"shard_count => {wanted.shards:d}, colocate_with => 'none'"

@@ -1,11 +1,15 @@
 """What a natural question is about: its telling words, and the dates that it names."""
 
 import re
+from collections.abc import Iterable
 from itertools import product
 from typing import NamedTuple
 
+from store import inputs
+from store.errors import InvalidInputError
 from store.search import terms
 
+_MAX_CHARACTERS = 10_000
 _MAX_WORDS = 32
 _MAX_DATES = 2
 
@@ -19,7 +23,7 @@ _STOP_WORDS = """
     themselves then there these they this those through to told too type up us ve very was wasn we
     were weren what when where whether which while who whom whose why will with would wouldn you
     your yours yourself
-    的 了 是 我 你 他 她 它 吗 呢 什 么 什么
+    的 了 是 我 你 他 她 它 吗 呢 什 么 什么 何 私 僕
 """
 # A question has "did you buy" where its answer has "I bought", and no stemmer joins the two.
 _IRREGULAR = """
@@ -41,9 +45,12 @@ _FORMS = {
     form: (*terms.split(forms),) for forms in _IRREGULAR.split() for form in terms.split(forms)
 }
 _NAME = re.compile(r"(?<=\w )[A-Z]\w+")  # "Will" or "US" within a sentence is no stop word
+_WORD = re.compile(r"(\w\w+)(?:['’]s\b)? ?")
 _YEAR = re.compile(r"\b(?:19|20)\d\d\b")
 _MODAL_MAY = re.compile(r"(?<!\bin )(?<!\bof )(?<!\blast )(?<!\d )\bmay\b(?!,? \d)")
-
+# Japanese for "tell me", "please" and "do you remember".
+_POLITE = re.compile("教えて|下さい|お願い|頂け|覚えて|知って")
+_HIRAGANA = re.compile("[\u3041-\u309f]+")
 
 Group = tuple[str, ...]  # terms that a message must hold together
 
@@ -51,11 +58,20 @@ Group = tuple[str, ...]  # terms that a message must hold together
 class Word(NamedTuple):
     forms: tuple[str, ...]
     as_speaker: str  # its term, should it be the name of someone who spoke
+    weight: float
+
+
+class Meaning(NamedTuple):
+    """A question's vector, and the id of the model that made it."""
+
+    model_id: int
+    vector: bytes
 
 
 class Question(NamedTuple):
     words: list[Word]
     dates: list[Group]
+    meaning: Meaning | None = None
 
     @property
     def groups(self) -> list[Group]:
@@ -64,14 +80,35 @@ class Question(NamedTuple):
         return [*((term,) for term in single), *self.dates]
 
 
-def read(text: str) -> Question:
-    found = list(dict.fromkeys(terms.split(text, characters=True)))
+def checked(value: object, what: str) -> str:
+    """As much of a query or a question as is looked at."""
+    if not isinstance(value, str):
+        raise InvalidInputError(f"{what} must be a str, not {type(value).__name__}.")
+    return inputs.clean(value[:_MAX_CHARACTERS])
+
+
+def read(text: str, meaning: Meaning | None = None) -> Question:
+    found = list(dict.fromkeys(terms.split(_POLITE.sub(" ", text), characters=True)))
     stop = _STOP.difference(terms.split(" ".join(_NAME.findall(text))))
     telling = [term for term in found if term not in stop and not _is_letter(term)] or found
     if len(telling) > _MAX_WORDS:  # a long text tends to ask its question first or last
         telling = telling[: _MAX_WORDS // 2] + telling[-_MAX_WORDS // 2 :]
-    names = {_FORMS.get(term, (term,)): terms.SPEAKER + term for term in telling}
-    return Question([Word(*each) for each in names.items()], _dates(terms.fold(text)))
+    # Hiragana mostly spell grammar, and one polite ending gives many pairs of them. So all those
+    # pairs together count as half a word.
+    grammar = set(filter(_HIRAGANA.fullmatch, telling))
+    by_forms = {_FORMS.get(term, (term,)): term for term in telling}
+    words = [
+        Word(forms, terms.SPEAKER + term, 0.5 / len(grammar) if term in grammar else 1)
+        for forms, term in by_forms.items()
+    ]
+    return Question(words, _dates(terms.fold(text)), meaning)
+
+
+def without_names(text: str, authors: Iterable[str]) -> str:
+    """The question for an embedder, which would otherwise find the lines that greet a speaker."""
+    names = {name for author in authors for name in _WORD.findall(author)}
+    rest = _WORD.sub(lambda word: "" if word[1] in names else word[0], text)
+    return rest.strip() or text
 
 
 def _is_letter(term: str) -> bool:

@@ -1,9 +1,10 @@
-"""Putting messages in order of relevance, from what the index says about them."""
+"""Putting messages in order of relevance, from their index entries and their vectors."""
 
 import heapq
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import median_low
 from typing import NamedTuple
 
 from store.search import terms
@@ -15,33 +16,36 @@ Place = tuple[int, int]  # a channel's row id, and a seq
 # How many of a term's newest messages are looked up. A term that has more tells little.
 POSTINGS = 2000
 _SEEDS = 50
+_SEEDS_PER_WORD = 3
 
-# A conversation stays on its topic without repeating the words, so a message lends its words to
-# those around it: by distance, this share of their worth. A question lends more to its answer.
-_LENT = {-3: 0.15, -2: 0.4, -1: 0.4, 0: 1.0, 1: 0.5, 2: 0.4, 3: 0.15}
-_LENT_BY_QUESTION = _LENT | {1: 0.8}
-_ASKING = 0.85  # and it is less likely to hold the answer itself
-_NAMED = 1.7  # the factor for being by a speaker, or from a date, that the question names
-_NAMED_ALONE = 0.3  # what that is worth without any word, compared with a word as rare
+# A conversation stays on its topic without repeating the words. So a message passes a share of its
+# score to its neighbours, by their distance from it. A question passes more to its answer.
+_NEIGHBOURS = {-3: 0.15, -2: 0.4, -1: 0.4, 1: 0.5, 2: 0.4, 3: 0.15}
+_NEIGHBOURS_OF_QUESTION = _NEIGHBOURS | {1: 0.8}
+_QUESTION_FACTOR = 0.85  # a question is less likely to hold the answer itself
+_NAMED_FACTOR = 1.7  # for being by a speaker, or from a date, that the question names
+_NAMED_WEIGHT = 0.3  # what that is worth without any word, compared with a word as rare
 _LONG = 100  # terms. Beyond this, a message holds more and more words by chance.
+_MEANING_WEIGHT = 0.7  # of the nearest meaning, compared with the best match by words
+_SPEAKERS_PER_TEXT = 3  # "I am vegan" is news from each person, but "+1" soon is not
 
 
 class _Clue(NamedTuple):
     """A word, a speaker or a date that the question names."""
 
     groups: list[Group]  # any one will do
-    worth: float
+    weight: float
     seqs: set[int]  # the messages that are known to have it
 
-    def is_in(self, held: set[str]) -> bool:
-        return any(map(held.issuperset, self.groups))
+    def is_in(self, message_terms: set[str]) -> bool:
+        return any(map(message_terms.issuperset, self.groups))
 
 
 class Relevance:
     """Ranks in two steps, so that the work does not grow with the channel.
 
-    `postings` has, for each of the question's groups, the newest of `seqs` that hold it.
-    They pick a shortlist, and the shortlist's entries decide the order.
+    `postings` has, for each of the question's groups, the newest of `seqs` that hold it. They and
+    the similarities pick a shortlist, and the shortlist's entries decide the order.
     """
 
     def __init__(self, question: Question, postings: Mapping[Group, list[int]], seqs: range):
@@ -54,43 +58,56 @@ class Relevance:
             speakers.append((word.as_speaker,))
             if written := self._count(forms):
                 # A speaker's name in a text mostly just addresses them.
-                self._words.append(
-                    self._clue(forms, written / (written + self._count(speakers[-1:])))
-                )
-        self._circumstances = [
-            self._clue(groups, _NAMED_ALONE)
+                as_topic = written / (written + self._count(speakers[-1:]))
+                self._words.append(self._clue(forms, word.weight * as_topic))
+        self._speakers_and_dates = [
+            self._clue(groups, _NAMED_WEIGHT)
             for groups in (speakers, question.dates)
             if self._count(groups)
         ]
 
-    def shortlist(self, limit: int) -> list[int]:
+    def seeds(self, limit: int) -> set[int]:
+        """The messages that look best by the postings alone."""
         scores: defaultdict[int, float] = defaultdict(float)
         for clue in self._words:
             for seq in clue.seqs:
-                scores[seq] += clue.worth
-        for clue in self._circumstances:
+                scores[seq] += clue.weight
+        for clue in self._speakers_and_dates:
             # A list that was cut short would favour the newest messages for no reason.
             if len(clue.seqs) < POSTINGS or not scores:
                 for seq in clue.seqs:
-                    scores[seq] = (scores[seq] + clue.worth) * _NAMED
-        seeds = _best(scores, max(limit, _SEEDS))
-        around = {seed + distance for seed in seeds for distance in _LENT}
-        return sorted(seq for seq in around if seq in self._seqs)
-
-    def best(self, entries: Mapping[int, str], limit: int) -> list[int]:
-        held = {seq: set(entry.split()) for seq, entry in entries.items() if terms.of_text(entry)}
-        held = {seq: found for seq, found in held.items() if terms.SYSTEM not in found}
-        scores = dict.fromkeys(held, 0.0)
+                    scores[seq] = (scores[seq] + clue.weight) * _NAMED_FACTOR
+        found = set(_best(scores, max(limit, _SEEDS)))
+        # Those may all be copies of one text. So each word also brings a few of its own.
         for clue in self._words:
-            for seq, share in _shares(clue, held).items():
-                scores[seq] += clue.worth * share
-        for seq, found in held.items():
-            for clue in self._circumstances:
+            if len(clue.seqs) < POSTINGS:
+                found.update(_best({seq: scores[seq] for seq in clue.seqs}, _SEEDS_PER_WORD))
+        return found
+
+    def shortlist(self, seeds: set[int], similarity: Mapping[int, float], limit: int) -> list[int]:
+        seeds = seeds.union(_best(similarity, max(limit, _SEEDS // 2)))
+        around = {seed + distance for seed in seeds for distance in _NEIGHBOURS}
+        return sorted(seq for seq in seeds | around if seq in self._seqs)
+
+    def best(
+        self, entries: Mapping[int, str], similarity: Mapping[int, float], limit: int
+    ) -> list[int]:
+        shortlist = _Shortlist(entries)
+        scores = dict.fromkeys(shortlist.terms, 0.0)
+        for clue in self._words:
+            for seq, share in shortlist.with_neighbours(shortlist.holding(clue)).items():
+                scores[seq] += clue.weight * share
+        weight = _MEANING_WEIGHT * (max(scores.values(), default=0) or 1)
+        for seq, share in shortlist.with_neighbours(_closeness(similarity, scores)).items():
+            scores[seq] += weight * share
+        for seq, found in shortlist.terms.items():
+            for clue in self._speakers_and_dates:
                 if clue.is_in(found):
-                    scores[seq] = (scores[seq] + clue.worth) * _NAMED
+                    scores[seq] = (scores[seq] + clue.weight) * _NAMED_FACTOR
             if terms.ASKS in found:
-                scores[seq] *= _ASKING
-        return [seq for seq in _best(scores, limit) if scores[seq]]
+                scores[seq] *= _QUESTION_FACTOR
+        ranked = (seq for seq in _best(scores, len(scores)) if scores[seq])
+        return shortlist.without_copies(ranked)[:limit]
 
     def _clue(self, groups: list[Group], weight: float) -> _Clue:
         rarity = math.log(1 + len(self._seqs) / self._count(groups))
@@ -107,18 +124,59 @@ class Relevance:
         )
 
 
-def _shares(word: _Clue, held: Mapping[int, set[str]]) -> dict[int, float]:
-    """How much of a word's worth each message has: its own, or the most that it is lent."""
-    shares: dict[int, float] = {}
-    forms = {form for (form,) in word.groups}
-    for seq, found in held.items():
-        if forms.isdisjoint(found):
-            continue
-        own = min(1, math.sqrt(_LONG / len(found)))
-        for distance, lent in (_LENT_BY_QUESTION if terms.ASKS in found else _LENT).items():
-            if seq + distance in held and own * lent > shares.get(seq + distance, 0):
-                shares[seq + distance] = own * lent
-    return shares
+class _Shortlist:
+    """The entries that may be recalled, by seq: those with words, and no system prompt."""
+
+    def __init__(self, entries: Mapping[int, str]) -> None:
+        self._entries = entries
+        self._texts = {seq: terms.of_text(entry) for seq, entry in entries.items()}
+        self._copies = Counter(self._texts.values())
+        self.terms = {
+            seq: set(entry.split())
+            for seq, entry in entries.items()
+            if self._texts[seq] and terms.SYSTEM not in entry
+        }
+
+    def holding(self, word: _Clue) -> dict[int, float]:
+        """For each message that holds a word, its share of the word's weight."""
+        forms = {form for (form,) in word.groups}
+        return {
+            seq: min(1, math.sqrt(_LONG / len(found)))
+            for seq, found in self.terms.items()
+            if not forms.isdisjoint(found)
+        }
+
+    def with_neighbours(self, own: Mapping[int, float]) -> dict[int, float]:
+        """Each message's own share, or the most that a neighbour passes to it."""
+        shares = dict(own)
+        for seq, share in own.items():
+            neighbours = _NEIGHBOURS_OF_QUESTION if terms.ASKS in self.terms[seq] else _NEIGHBOURS
+            share /= self._copies[self._texts[seq]]  # or their neighbours would fill the hits
+            for distance, part in neighbours.items():
+                if seq + distance in self.terms and share * part > shares.get(seq + distance, 0):
+                    shares[seq + distance] = share * part
+        return shares
+
+    def without_copies(self, ranked: Iterable[int]) -> list[int]:
+        kept = []
+        said_by = defaultdict[str, set[str]](set)
+        for seq in ranked:
+            speaker, earlier = terms.speaker_of(self._entries[seq]), said_by[self._texts[seq]]
+            if speaker not in earlier and len(earlier) < _SPEAKERS_PER_TEXT:
+                earlier.add(speaker)
+                kept.append(seq)
+        return kept
+
+
+def _closeness(similarity: Mapping[int, float], candidates: Iterable[int]) -> dict[int, float]:
+    """Similarities on a scale from 0 to 1, since each model has a range of its own."""
+    own = {seq: similarity[seq] for seq in candidates if seq in similarity}
+    if not own:
+        return {}
+    highest = max(own.values())
+    usual = max(0, median_low(set(similarity.values())))
+    floor = usual if usual < highest else 0
+    return {seq: (each - floor) / (highest - floor) for seq, each in own.items() if each > floor}
 
 
 def _best(scores: Mapping[int, float], limit: int) -> list[int]:

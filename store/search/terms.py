@@ -13,13 +13,13 @@ import Stemmer  # type: ignore[import-not-found]
 
 # Raise this when `entry` changes, here and in the index `history_channels_unindexed`. Each channel
 # is then indexed anew at its next search.
-VERSION = 1
+VERSION = 2
 
 # Terms about a message, and not from its text, start with a sign that no word can hold.
 SPEAKER = "§"
-FACT = "¶"
-SYSTEM = f"{FACT}system"
-ASKS = f"{FACT}asks"
+_TAG = "¶"
+SYSTEM = f"{_TAG}system"
+ASKS = f"{_TAG}asks"
 
 MAX_TERMS = 100_000
 _MAX_WORD = 64
@@ -37,7 +37,7 @@ _EMOJI = (
 _LETTER = rf"[^\W_{_UNSPACED}]|[{_INDIC}]"
 # Accents, Hebrew and Arabic vowel points, and invisible marks that can stand inside a word.
 _MARK = "[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c2\u0640\u064b-\u065f\xad\u200d]"
-_MARKS = re.compile(_MARK)
+_MARKS = re.compile(f"(?!(?<=и)\u0306){_MARK}")  # Cyrillic "й" is a letter of its own
 # Long text is taken in steps, since one long call into C would hold up the caller's event loop.
 # The steps are short, because normalising a run of combining marks takes quadratic time.
 _PARTS = re.compile(r".{1,500}\S{0,200}", re.DOTALL)
@@ -49,7 +49,16 @@ _SIGN = re.compile(r"[^\w\s]|_")
 _JSON_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\[\\nrtbf])+")
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 
-_stemmer = Stemmer.Stemmer("english", 0)
+# A word's first letter chooses its stemmer. Any other script has the English one.
+_SCRIPTS = {
+    "ARABIC": "arabic",
+    "ARMENIAN": "armenian",
+    "CYRILLIC": "russian",
+    "DEVANAGARI": "hindi",
+    "GREEK": "greek",
+    "TAMIL": "tamil",
+}
+_stemmers = {name: Stemmer.Stemmer(name, 0) for name in ("english", *_SCRIPTS.values())}
 _stemming = threading.Lock()  # a stemmer has state
 
 
@@ -107,12 +116,12 @@ def may_hold(text: str, wanted: Collection[str]) -> bool:
     if "\\" in text:  # see `entry`
         return True
     folded = fold(text)
-    # A stem is the start of its word, but for its last two letters: "dying" gives "die".
-    return all((term[:-2] or term[0]) in folded for term in wanted)
+    # An English stem is the start of its word, but for its last two letters: "dying" gives "die".
+    return all((term[:-2] or term[0]) in folded for term in wanted if term.isascii())
 
 
-def has_signs(text: str) -> bool:
-    """Whether a text has more to it than its terms show."""
+def has_punctuation(text: str) -> bool:
+    """Whether a text has characters that its terms leave out, as "C++" has."""
     return bool(_SIGN.search(text))
 
 
@@ -122,8 +131,9 @@ def stem(word: str) -> str:
 
 @lru_cache(maxsize=50_000)
 def _stem(word: str) -> str:
+    script = unicodedata.name(word[0], "").partition(" ")[0]
     with _stemming:
-        return str(_stemmer.stemWord(word))
+        return str(_stemmers[_SCRIPTS.get(script, "english")].stemWord(word)) or word
 
 
 def entry(text: str, role: str, author: str | None, day: date | None) -> str:
@@ -144,14 +154,19 @@ def entry(text: str, role: str, author: str | None, day: date | None) -> str:
     return " ".join(found)
 
 
+def speaker_of(entry: str) -> str:
+    """The part of an entry that came from the author's name."""
+    return entry.partition(SPEAKER)[2].partition(_TAG)[0].rstrip()
+
+
 def of_text(entry: str) -> str:
     """The part of an entry that came from the message's text."""
-    return entry.partition(SPEAKER)[0].partition(FACT)[0].rstrip()
+    return entry.partition(SPEAKER)[0].partition(_TAG)[0].rstrip()
 
 
 def year(number: int) -> str:
-    return f"{FACT}y{number}"
+    return f"{_TAG}y{number}"
 
 
 def month(number: int) -> str:
-    return f"{FACT}m{number}"
+    return f"{_TAG}m{number}"

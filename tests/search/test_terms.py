@@ -11,7 +11,7 @@ from store.search import questions, terms
 def test_entries_are_as_this_version_has_always_made_them():
     """If this fails, by our change or the stemmer's, raise `terms.VERSION`."""
     entry = terms.entry("Cafés generously RUNNING 记忆?", "user", "Zoë", date(2026, 3, 1))
-    assert (terms.VERSION, entry) == (1, "cafe generous run 记忆 记 忆 §zoe ¶y2026 ¶m3 ¶asks")
+    assert (terms.VERSION, entry) == (2, "cafe generous run 记忆 记 忆 §zoe ¶y2026 ¶m3 ¶asks")
 
 
 @given(st.text(st.characters()))

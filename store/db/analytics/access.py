@@ -9,7 +9,7 @@ from sqlalchemy import Connection, text
 from store.models import Model
 
 VIEWS = [f"history_{name}" for name in ("log", "usage", "tools", "daily", "dms", "conversations")]
-UNMODELLED = ["history_search", *VIEWS]
+UNMODELLED = ["history_search", "history_facts", *VIEWS]
 
 _WEB_ROLES = ["anon", "authenticated"]
 _OURS = """

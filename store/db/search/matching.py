@@ -84,6 +84,6 @@ def _matching(
         if not is_level:
             entries |= unindexed.matching(conn, among, distinct, most)
             entries = dict(sorted(entries.items())[-most:])
-    read = _RANKED if terms.has_signs(query) else _READ
+    read = _RANKED if terms.has_punctuation(query) else _READ
     best = ranking.by_match(wanted, entries)[: max(limit, read)]
     return media.whole(conn, among.bot, ranking.literal_first(query, load(conn, best))[:limit])

@@ -75,9 +75,11 @@ def relevant(
 
     relevance = ranking.Relevance(asked, postings, range(line[-1].stop))
     entries: dict[int, str] = {}
-    for stretch, shortlisted in groupby(relevance.shortlist(limit), holder):
+    for stretch, shortlisted in groupby(
+        relevance.shortlist(relevance.seeds(limit), {}, limit), holder
+    ):
         entries |= stretch.entries(conn, list(shortlisted))
-    best = [(holder(place), place) for place in relevance.best(entries, limit)]
+    best = [(holder(place), place) for place in relevance.best(entries, {}, limit)]
     return matching.load(conn, [(each.channel_id, place - each.shift) for each, place in best])
 
 

@@ -70,7 +70,7 @@ def test_recall_ranks_alike_however_much_is_indexed(sync):
     partly = sync.scope.database.read(recalled).result()
     sync.search("kettle")
     assert partly == sync.scope.database.read(recalled).result()
-    assert len(partly) == 9
+    assert len(partly) == 5  # one of each text
 
 
 def test_a_word_is_found_however_common_it_is_among_the_newest(sync, monkeypatch):
