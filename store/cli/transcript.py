@@ -6,11 +6,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import tzinfo
 from itertools import groupby
+from typing import assert_never
 
 from store import inputs
 from store.analytics import formats
 from store.db.analytics import days, transcripts
-from store.providers.parts import Part, words
+from store.providers.parts import (
+    CallPart,
+    FieldsPart,
+    FilePart,
+    ImagePart,
+    OpaquePart,
+    Part,
+    ReasoningPart,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
+    calls_in,
+    words,
+)
 from store.sync import SyncHistoryStore, database_of
 from store.values import Block, Message
 
@@ -31,10 +45,10 @@ def spelled_out(history: SyncHistoryStore, channel: str, limit: int | None) -> l
     row = database.read(transcripts.channel_row, history.bot, inputs.key(channel)).result()
     if row is None:
         return []
-    waiting: list[Part] = []
+    waiting: list[CallPart] = []
     found = []
     for line in database.scan(transcripts.latest, row, limit).result():
-        waiting[:0] = (part for part in line.parts if part.kind == "call")
+        waiting[:0] = calls_in(line.parts)
         said = [*_lines(line.parts, waiting), *_warnings(line, row.reset_seq)]
         found.append(replace(line.message, text="\n".join(said)))
     return found
@@ -47,14 +61,14 @@ def _warnings(line: transcripts.Line, reset_seq: int) -> Iterator[str]:
         yield f"[hidden by {'rewind' if line.rewound else 'reset'}]"
 
 
-def _lines(parts: Sequence[Part], waiting: list[Part]) -> Iterator[str]:
+def _lines(parts: Sequence[Part], waiting: list[CallPart]) -> Iterator[str]:
     """`waiting` has the calls that have no result yet, those of the latest message first."""
-    for is_text, run in groupby(parts, lambda part: part.kind == "text"):
+    for is_text, run in groupby(parts, lambda part: isinstance(part, TextPart)):
         alike = list(run)
         yield from filter(None, [words(alike)] if is_text else (_line(p, waiting) for p in alike))
 
 
-def _tool_of(result: Part, waiting: list[Part]) -> str:
+def _tool_of(result: ResultPart, waiting: list[CallPart]) -> str:
     """Ids repeat, and some servers give none, so each call takes only one result."""
     for place, call in enumerate(waiting):
         if result.id in (call.id, call.name):
@@ -62,19 +76,27 @@ def _tool_of(result: Part, waiting: list[Part]) -> str:
     return result.id
 
 
-def _line(part: Part, waiting: list[Part]) -> str:
-    if part.kind == "call":
-        return f"[call] {part.name} {part.text or '{}'}"
-    if part.kind == "result":
-        kind, tool = "error" if part.is_error else "result", _tool_of(part, waiting)
-        return f"[{kind}{tool and ' of '}{tool}] " + "\n".join(_lines(part.parts, waiting))
-    if part.kind in ("image", "file"):
-        media = part.media
-        about = ", ".join(filter(None, (media.name, media.type, media.url))) if media else ""
-        return f"[{part.kind}{about and ': '}{about}]"
-    if part.kind == "private":
-        return part.text or _provider_block(part.raw or {})
-    return "" if part.kind == "fields" else "[reasoning]"
+def _line(part: Part, waiting: list[CallPart]) -> str:
+    match part:
+        case TextPart():
+            return part.text
+        case CallPart():
+            return f"[call] {part.name} {part.arguments or '{}'}"
+        case ResultPart():
+            kind, tool = "error" if part.is_error else "result", _tool_of(part, waiting)
+            return f"[{kind}{tool and ' of '}{tool}] " + "\n".join(_lines(part.parts, waiting))
+        case ImagePart() | FilePart():
+            kind, media = "image" if isinstance(part, ImagePart) else "file", part.media
+            about = ", ".join(filter(None, (media.name, media.type, media.url)))
+            return f"[{kind}{about and ': '}{about}]"
+        case OpaquePart():
+            return part.text or _provider_block(part.raw or {})
+        case ThinkingPart() | ReasoningPart():
+            return "[reasoning]"
+        case FieldsPart():
+            return ""
+        case _:
+            assert_never(part)
 
 
 def _provider_block(block: Block) -> str:

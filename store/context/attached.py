@@ -6,10 +6,20 @@ from dataclasses import replace
 from store.context.request import Request
 from store.context.steps import Step
 from store.context.window import Window
-from store.providers import attachments
-from store.providers.media import detaching, room
+from store.providers.media import attachments, detaching, room
 from store.providers.media.references import Reference
-from store.providers.parts import UNSHOWN, Facts, Part, bare
+from store.providers.parts import (
+    UNSHOWN,
+    Attachment,
+    Facts,
+    OpaquePart,
+    Part,
+    ResultPart,
+    TextPart,
+    essentials,
+    nested,
+    results_in,
+)
 from store.providers.requests import families
 
 
@@ -44,17 +54,16 @@ def worth_reading(holders: Mapping[Step, list[Reference]], request: Request) -> 
 
 
 def _shown(parts: Iterable[Part]) -> Iterator[Facts]:
-    for part in parts:
-        if part.media and part.media.facts:
+    for part in nested(parts):
+        if isinstance(part, Attachment) and part.media.facts:
             yield part.media.facts
         elif _is_opaque(part):
             yield from (each.facts for each in detaching.references_in(part.raw))
-        yield from _shown(part.parts)
 
 
 def _is_opaque(part: Part) -> bool:
     """Such as an image that the model drew, which goes back whole or not at all."""
-    return part.kind == "private" and not part.parts
+    return isinstance(part, OpaquePart) and not part.parts
 
 
 def filled(
@@ -73,21 +82,21 @@ def _filled(step: Step, references: list[Reference], read: Mapping[Reference, st
     }
 
     def fill(part: Part) -> Part:
-        media = part.media
-        if media and media.facts:
-            media = media._replace(data=data.get(media.facts, ""))
-        raw = detaching.attached(part.raw, originals)
-        return part._replace(raw=raw, media=media, parts=tuple(map(fill, part.parts)))
+        if isinstance(part, Attachment) and part.media.facts:
+            part = part._replace(media=part.media._replace(data=data.get(part.media.facts, "")))
+        elif isinstance(part, ResultPart | OpaquePart):
+            part = part._replace(parts=tuple(map(fill, part.parts)))
+        return part._replace(raw=detaching.attached(part.raw, originals))
 
     parts = step.parts
     hidden = detaching.references_in([part.raw for part in parts if _is_opaque(part)])
     if not all(each in read for each in hidden):
-        parts = [Part("text", UNSHOWN), *bare(parts)]
+        parts = [TextPart(UNSHOWN), *essentials(parts)]
     messages = [replace(m, content=detaching.attached(m.content, originals)) for m in step.messages]
     return replace(
         step,
         messages=messages,
         parts=[*map(fill, parts)],
-        results=[*map(fill, step.results)],
+        results=results_in(map(fill, step.results)),
         remarks=[*map(fill, step.remarks)],
     )

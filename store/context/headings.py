@@ -11,7 +11,7 @@ from datetime import datetime, tzinfo
 from typing import NamedTuple
 
 from store.context import speakers
-from store.providers.parts import Part
+from store.providers.parts import Part, TextPart
 from store.values import Message, Role
 
 QUOTED_CHARACTERS = 120
@@ -84,10 +84,10 @@ def headed(parts: Sequence[Part], heading: str) -> list[Part]:
     """Put a heading before the first text, and mark the lines that could pass for a heading."""
     found = []
     for part in parts:
-        if part.kind == "text":
+        if isinstance(part, TextPart):
             part, heading = part._replace(text=heading + _marked(part.text)), ""
         found.append(part)
-    return [Part("text", heading.rstrip()), *found] if heading else found
+    return [TextPart(heading.rstrip()), *found] if heading else found
 
 
 def _marked(text: str) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from store.context.view import Context
 from store.providers import system_text
-from store.providers.requests.relaying import Relayed, relayed
+from store.providers.frameworks.messages import Relayed, relayed
 
 
 def through(

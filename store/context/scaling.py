@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from store.context import sizes
 from store.providers.media import fitting
-from store.providers.parts import Part
+from store.providers.parts import Attachment, FilePart, Part, attachments_in, text_of
 
 # The longest sides, in pixels, that an image may shrink to before it becomes a note.
 _SIDES = (1568, 1120, 784, 448)
@@ -20,7 +20,7 @@ def within(parts: Sequence[Part], room: int) -> list[Part]:
         return fitting.changed(parts, fitting.note)
     left = most = room * 9 // 10
 
-    def if_it_fits(part: Part) -> Part:
+    def if_it_fits(part: Attachment) -> Part:
         nonlocal left
         if (size := _tokens([part])) > left:
             return fitting.note(part)
@@ -42,17 +42,16 @@ def scaled_down(parts: list[Part], room: int) -> list[Part]:
 
 
 def _at_most(parts: list[Part], side: int) -> list[Part]:
-    def scaled(part: Part) -> Part:
-        assert part.media
+    def scaled(part: Attachment) -> Part:
         return part._replace(media=part.media._replace(side=min(side, part.media.side or side)))
 
     return fitting.changed(parts, scaled)
 
 
 def _is_hopeless(part: Part, most: int) -> bool:
-    return part.kind == "file" and _tokens([part]) > most
+    return isinstance(part, FilePart) and _tokens([part]) > most
 
 
 def _tokens(parts: Sequence[Part]) -> int:
     """Of the attachments alone. A text file is shortened as text is."""
-    return sum(sizes.part_tokens(p) if p.media and not p.text else _tokens(p.parts) for p in parts)
+    return sizes.total(part for part in attachments_in(parts) if not text_of(part))

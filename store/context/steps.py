@@ -8,7 +8,19 @@ from typing import NamedTuple
 from store.context import scaling, sizes, speakers, tokens
 from store.context.headings import Heading, Headings, headed
 from store.providers import has_items, parts_of
-from store.providers.parts import Entry, Part, is_blank, text_part, words
+from store.providers.entries import Entry
+from store.providers.parts import (
+    CallPart,
+    FieldsPart,
+    Part,
+    ResultPart,
+    TextPart,
+    attachments_in,
+    calls_in,
+    is_blank,
+    text_of,
+    words,
+)
 from store.values import Message
 
 INTERRUPTED = "The call was interrupted, and gave no result."
@@ -92,18 +104,19 @@ def _head(step: Step, headings: Headings, group: bool) -> None:
 
 
 def _length(parts: Iterable[Part]) -> int:
-    return sum([len(part.text) for part in parts])
+    return sum([len(text_of(part)) for part in parts])
 
 
 def _step(stored: Stored, max_chars: int | None, media_room: int | None) -> Step:
     message, format, running_tokens, _, fingerprint, has_files = stored
     content, count = message.content, message.tokens
+    parts: list[Part]
     if isinstance(content, str):
         # It is blank if it is an empty reply, or a message that was edited away.
-        plain, parts = True, [text_part(content)] if content and not content.isspace() else []
+        plain, parts = True, [TextPart(content)] if content and not content.isspace() else []
     else:
         plain, parts = False, parts_of(content, format)
-        if has_files or (media_room == 0 and any(map(_has_attachment, parts))):
+        if has_files or (media_room == 0 and attachments_in(parts)):
             parts = parts if media_room is None else scaling.within(parts, media_room)
             count = sizes.total(parts)  # an older row counts all images and PDFs alike
     if max_chars is not None and len(message.text) > max_chars:
@@ -120,18 +133,14 @@ def _step(stored: Stored, max_chars: int | None, media_room: int | None) -> Step
     )
 
 
-def _has_attachment(part: Part) -> bool:
-    return part.media is not None or any(map(_has_attachment, part.parts))
-
-
 def _cut(parts: Iterable[Part], limit: int) -> list[Part]:
     """The first characters of a message's text, and of each of its results."""
     kept, left = [], limit
     for part in parts:
-        if part.kind == "text":
+        if isinstance(part, TextPart):
             part = part._replace(text=_start(part.text, left))
             left -= len(part.text) if part.text.strip() else 0
-        elif part.kind == "result":
+        elif isinstance(part, ResultPart):
             part = part._replace(parts=tuple(_cut(part.parts, limit)))
         kept.append(part)
     return kept
@@ -146,7 +155,7 @@ class _Arrangement:
     def __init__(self) -> None:
         self._steps: list[Step] = []
         self._open: dict[str, list[Step]] = defaultdict(list)  # by call id, oldest first
-        self._results: dict[Step, list[Part]] = defaultdict(list)
+        self._results: dict[Step, list[ResultPart]] = defaultdict(list)
         self._labels: dict[str, tuple[str, int]] = {}  # by author, with their tokens
 
     def add_user(self, step: Step, group: bool) -> None:
@@ -167,21 +176,21 @@ class _Arrangement:
         said, has_text = [], False
         for part in step.parts:
             step.tokens += size
-            if part.kind == "text":
+            if isinstance(part, TextPart):
                 text, has_text = speakers.quoted(part.text), True
                 step.tokens += len(text) - len(part.text)
-                part = Part("text", label + text, part.format, part.raw)
+                part = TextPart(label + text, part.format, part.raw)
             said.append(part)
-        step.parts = said if has_text else [Part("text", label.rstrip()), *said]
+        step.parts = said if has_text else [TextPart(label.rstrip()), *said]
 
     def add_reply(self, step: Step, after_seq: int | None) -> None:
         if step.plain:
             self._insert(step, after_seq)
             return
-        calls = [part.id for part in step.parts if part.kind == "call"]
-        results = [part for part in step.parts if part.kind == "result"]
+        calls = [part.id for part in step.parts if isinstance(part, CallPart)]
+        results = [part for part in step.parts if isinstance(part, ResultPart)]
         if results:  # a reply that was stored together with the answers to its calls
-            step.parts = [part for part in step.parts if part.kind != "result"]
+            step.parts = [part for part in step.parts if not isinstance(part, ResultPart)]
         last = self._steps[-1] if self._steps else None
         if last and after_seq is None and last not in self._results and _continues(last, step):
             last.messages = [*last.messages, *step.messages]
@@ -207,19 +216,22 @@ class _Arrangement:
 
     def add_results(self, step: Step, *, is_newest: bool) -> None:
         """A result with no call is left out, unless it is news. Then it is shown as text."""
-        caller, strays = None, []
-        results = [part for part in step.parts if part.kind == "result"]
+        caller = None
+        strays: list[Part] = []
+        results = [part for part in step.parts if isinstance(part, ResultPart)]
         for result in results:
             if answered := self._answer(result):
                 caller = answered
                 caller.tokens += step.tokens if len(step.parts) == 1 else _framed([result])
             elif is_newest or self._is_awaited(result):
                 strays.append(result)
-        rest = [p for p in step.parts if p.kind not in ("result", "fields") and not is_blank(p)]
+        rest: list[Part] = [
+            p for p in step.parts if not isinstance(p, ResultPart | FieldsPart) and not is_blank(p)
+        ]
         if not results:  # a message that has the role and no call id
             strays, rest = rest if is_newest else [], []
         if strays:
-            rest.insert(0, Part("text", speakers.quoted(f"{LATE}\n{words(strays)}")))
+            rest.insert(0, TextPart(speakers.quoted(f"{LATE}\n{words(strays)}")))
         if caller:
             caller.messages = [*caller.messages, *step.messages]
             caller.remarks = [*caller.remarks, *rest]
@@ -227,7 +239,7 @@ class _Arrangement:
         elif rest:
             self._steps.append(replace(step, role="user", parts=rest, tokens=_framed(rest)))
 
-    def _answer(self, result: Part) -> Step | None:
+    def _answer(self, result: ResultPart) -> Step | None:
         """Give a result to the nearest open call with its id, and say whose call that was."""
         if not self._open[result.id]:
             id = self._id_by_name(result)
@@ -238,23 +250,22 @@ class _Arrangement:
         self._results[caller].append(result)
         return caller
 
-    def _id_by_name(self, result: Part) -> str | None:
+    def _id_by_name(self, result: ResultPart) -> str | None:
         """Some APIs' results name only their tool, or nothing. They answer the last reply."""
         last = next((step for step in reversed(self._steps) if step.role == "assistant"), None)
-        for part in last.parts if last else ():
-            is_open = part.kind == "call" and last in self._open[part.id]
-            if is_open and result.id in (part.name, ""):
-                return part.id
+        for call in calls_in(last.parts) if last else ():
+            if last in self._open[call.id] and result.id in (call.name, ""):
+                return call.id
         return None
 
-    def _is_awaited(self, result: Part) -> bool:
+    def _is_awaited(self, result: ResultPart) -> bool:
         earlier = (each for step in reversed(self._steps) for each in self._results.get(step, ()))
-        return next((each.trait for each in earlier if each.id == result.id), "") == "running"
+        return next((each.running for each in earlier if each.id == result.id), False)
 
     def finish(self) -> list[Step]:
         for id, callers in self._open.items():
             for caller in callers:
-                result = Part("result", id=id, is_error=True, parts=(Part("text", INTERRUPTED),))
+                result = ResultPart(id, (TextPart(INTERRUPTED),), is_error=True)
                 self._results[caller].append(result)
                 caller.tokens += _framed([result])
         for caller, results in self._results.items():
@@ -301,7 +312,7 @@ def _as_nobodys(step: Step, names: set[str]) -> Step:
         return step
     parts, start = [], len(str(step.heading or ""))
     for part in step.parts:
-        if part.kind == "text":
+        if isinstance(part, TextPart):
             heading, text, start = part.text[:start], part.text[start:], 0
             if names & speakers.claimed(text):
                 part = part._replace(text=heading + speakers.UNNAMED + speakers.quoted(text))
@@ -316,7 +327,7 @@ def _relabelled(step: Step, labels: Mapping[int, str]) -> Step:
     label, name = labels[step.seq], speakers.name(step.messages[0].author)
     parts, start = [], len(str(step.heading or ""))
     for part in step.parts:
-        if part.kind == "text":
+        if isinstance(part, TextPart):
             text = part.text[:start] + part.text[start:].replace(name, label, 1)
             part, start = part._replace(text=text), 0
         parts.append(part)
@@ -329,8 +340,8 @@ def _requoted(step: Step, labels: Mapping[int, str]) -> Step:
         return step
     heading = step.heading._replace(speaker=labels[step.heading.quoted.seq])
     old, new = str(step.heading), str(heading)
-    first = next(index for index, part in enumerate(step.parts) if part.kind == "text")
+    first, text = next((n, part) for n, part in enumerate(step.parts) if isinstance(part, TextPart))
     parts = list(step.parts)
-    parts[first] = parts[first]._replace(text=new + parts[first].text[len(old) :])
+    parts[first] = text._replace(text=new + text.text[len(old) :])
     count = step.tokens + tokens.count(new) - tokens.count(old)
     return replace(step, parts=parts, tokens=count, heading=heading)

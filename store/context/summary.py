@@ -6,6 +6,7 @@ from dataclasses import replace
 from store import inputs, providers
 from store.context import tokens
 from store.errors import InvalidInputError
+from store.providers.parts import CallPart
 from store.values import Message, ModelCall, StopReason
 
 # Local servers leave a model's reasoning in its text. Some templates write the opening tag for it.
@@ -25,7 +26,11 @@ _NOT_WHOLE: dict[StopReason | None, str] = {
 def shown(message: Message, format: str | None, max_tokens: int) -> Message:
     """With a line of text for each tool call, whose arguments may be all that records a fact."""
     parts = providers.parts_of(message.content, format)
-    calls = [f"[Tool call: {part.name}({part.text})]" for part in parts if part.kind == "call"]
+    calls = [
+        f"[Tool call: {part.name}({part.arguments})]"
+        for part in parts
+        if isinstance(part, CallPart)
+    ]
     text = "\n".join(filter(None, [message.text, *calls]))
     if message.tokens <= max_tokens:
         return replace(message, text=text)

@@ -5,7 +5,20 @@ from dataclasses import replace
 
 from store.context import scaling, sizes, tokens
 from store.context.steps import Step
-from store.providers.parts import UNSHOWN, Part, bare, words
+from store.providers.parts import (
+    UNSHOWN,
+    CallPart,
+    FieldsPart,
+    Part,
+    ReasoningPart,
+    TextPart,
+    ThinkingPart,
+    calls_in,
+    essentials,
+    is_prefix_bound,
+    text_of,
+    words,
+)
 
 SHORTENED = " [The rest is not shown.]"
 _NO_ARGUMENTS = '{"omitted":"too long to show"}'
@@ -85,14 +98,14 @@ def _all_shortened(steps: Sequence[Step], cap: int) -> list[Step]:
     for step in reversed(steps):
         short = _shortened(step, cap)
         if lost and _thinks(short):
-            short = replace(short, parts=bare(short.parts)).recounted()
+            short = replace(short, parts=essentials(short.parts)).recounted()
         lost = lost or (_thinks(step) and not _thinks(short))
         result.append(short)
     return result[::-1]
 
 
 def _thinks(step: Step) -> bool:
-    return any(part.trait == "bound" for part in step.parts)
+    return any(is_prefix_bound(part) for part in step.parts)
 
 
 def _shortened(step: Step, cap: int) -> Step:
@@ -103,13 +116,17 @@ def _shortened(step: Step, cap: int) -> Step:
     if step.role == "user":
         parts = _content(parts, cap)
     elif _is_bulky(parts, cap):
-        kept = bare(parts)
+        kept = essentials(parts)
         parts = [
-            *(part for part in kept if part.kind == "fields" and sizes.part_tokens(part) <= cap),
-            *(part for part in kept if part.kind == "thinking"),
-            *(p._replace(text=shorten(p.text, cap)) for p in kept if p.kind == "reasoning"),
-            *_content([part for part in kept if part.kind == "text"], cap),
-            *(_call(part, cap) for part in kept if part.kind == "call"),
+            *(
+                part
+                for part in kept
+                if isinstance(part, FieldsPart) and sizes.part_tokens(part) <= cap
+            ),
+            *(part for part in kept if isinstance(part, ThinkingPart)),
+            *(p._replace(text=shorten(p.text, cap)) for p in kept if isinstance(p, ReasoningPart)),
+            *_content([part for part in kept if isinstance(part, TextPart)], cap),
+            *(_call(part, cap) for part in kept if isinstance(part, CallPart)),
         ]
     results = [result._replace(parts=tuple(_content(result.parts, cap))) for result in step.results]
     remarks = _content(step.remarks, cap)
@@ -117,13 +134,13 @@ def _shortened(step: Step, cap: int) -> Step:
 
 
 def _is_bulky(reply: Sequence[Part], cap: int) -> bool:
-    return sizes.total(part for part in reply if part.kind != "call") > cap or any(
-        tokens.count(part.text) > cap for part in reply if part.kind == "call"
+    return sizes.total(part for part in reply if not isinstance(part, CallPart)) > cap or any(
+        tokens.count(call.arguments) > cap for call in calls_in(reply)
     )
 
 
-def _call(call: Part, cap: int) -> Part:
-    return call._replace(text=_NO_ARGUMENTS) if tokens.count(call.text) > cap else call
+def _call(call: CallPart, cap: int) -> Part:
+    return call._replace(arguments=_NO_ARGUMENTS) if tokens.count(call.arguments) > cap else call
 
 
 def _content(parts: Sequence[Part], cap: int) -> list[Part]:
@@ -131,17 +148,19 @@ def _content(parts: Sequence[Part], cap: int) -> list[Part]:
         return list(parts)
     text = words(parts)
     kept, left = [], cap - min(tokens.count(text[: cap * 8]), cap // 2) - LEAST
-    attachments = [part for part in parts if part.kind not in ("text", "fields")]
+    attachments: list[Part] = [
+        part for part in parts if not isinstance(part, TextPart | FieldsPart)
+    ]
     documents = []  # they come last, so that a question about one is not what gets cut
     for part in scaling.scaled_down(attachments, left):
         if (size := sizes.part_tokens(part)) <= left:
             kept.append(part)
             left -= size
-        elif part.text.strip():
-            documents.append(part.text)
+        elif text_of(part).strip():
+            documents.append(text_of(part))
     notes = [UNSHOWN] if len(kept) + len(documents) < len(attachments) else []
     text = "\n".join(filter(None, [text, *notes, *documents]))
-    return [Part("text", shorten(text, cap - sizes.total(kept))), *kept]
+    return [TextPart(shorten(text, cap - sizes.total(kept))), *kept]
 
 
 def shorten(text: str, limit: int) -> str:

@@ -12,10 +12,10 @@ from store.context.request import Request
 from store.context.window import Budget, Window
 from store.errors import InvalidInputError
 from store.providers import usage
+from store.providers.entries import UNCHANGED, Entry, text_entry
 from store.providers.media import fitting, room
-from store.providers.parts import Entry, Part, said
+from store.providers.parts import Attachment, OpaquePart, Part, is_prefix_bound, nested
 from store.providers.requests import families, shapes
-from store.providers.requests.prefixes import UNCHANGED
 from store.values import Block, Message, MessageDraft, ModelCall, ParsedMessage, Ratio, ReplyBasis
 
 
@@ -54,12 +54,15 @@ class Plan:
             shown = shown[: window.undisturbed] + latest
         entries = steps.entries(shown)
         if window.lead:
-            entries.insert(0, said("user", window.lead))
+            entries.insert(0, text_entry("user", window.lead))
         if passing:
             # A question keeps the last word.
             asks = entries and entries[-1].role == "user"
-            question = [replace(entries.pop(), passing=True)] if asks else []
-            entries += [*(said("user", text, passing=True) for text in passing), *question]
+            question = [replace(entries.pop(), this_request_only=True)] if asks else []
+            entries += [
+                *(text_entry("user", text, this_request_only=True) for text in passing),
+                *question,
+            ]
         return entries
 
     def target(self, *, cache: bool = False, alternate: bool = False) -> providers.Target:
@@ -151,7 +154,7 @@ def attach(context: Context, draft: MessageDraft) -> None:
     newest = max([message.seq for message in context.messages], default=None)
     draft.basis = ReplyBasis(plan.channel_id, plan.last_seq, question, newest)
     reply = _parts(draft.body)
-    if thinking := next((part for part in reply if part.trait == "bound"), None):
+    if thinking := next((part for part in reply if is_prefix_bound(part)), None):
         draft.fingerprint = providers.fingerprint(thinking, plan.entries(), plan.target())
     model = draft.turn and (plan.request.model or draft.turn.usage.model)
     if draft.turn and model and (report := _ratio(plan, model, reply, draft.turn)):
@@ -177,11 +180,11 @@ def _ratio(plan: Plan, model: str, reply: list[Part], turn: ModelCall) -> Ratio 
     ):
         return None
     counted = plan.tokens
-    if thinking := sizes.total(part for part in sent if part.trait == "bound"):
+    if thinking := sizes.total(part for part in sent if is_prefix_bound(part)):
         replayed = providers.replayed_thinking(turn, plan.entries(), plan.target())
         counted -= thinking - sizes.total(replayed)
     return ratios.observed(model, turn.usage.input_tokens, counted)
 
 
 def _has_estimates(parts: Iterable[Part]) -> bool:
-    return any(p.kind in ("image", "file", "private") or _has_estimates(p.parts) for p in parts)
+    return any(isinstance(part, Attachment | OpaquePart) for part in nested(parts))

@@ -14,7 +14,7 @@ from store.context import ratios, sizes, tokens, trimming
 from store.context.request import Request
 from store.context.steps import Step, labelled
 from store.errors import BudgetError
-from store.providers.parts import OPENING
+from store.providers.parts import OPENING, is_prefix_bound
 from store.values import Block
 
 NOTICE = "[Earlier history has been truncated.]"
@@ -208,7 +208,7 @@ class _Search:
 
 def _is_in_doubt(step: Step) -> bool:
     """Whether a step holds thinking with no record of the request that it answered."""
-    return not step.fingerprint and any(part.trait == "bound" for part in step.parts)
+    return not step.fingerprint and any(is_prefix_bound(part) for part in step.parts)
 
 
 def _lead_tokens(lead: str | None, steps: Sequence[Step]) -> int:

@@ -5,6 +5,7 @@ import bisect
 from store import providers
 from store.context.steps import Stored
 from store.db.messages.pruning import Cost, State
+from store.providers.parts import CallPart
 
 NOTICE_TOKENS = 25
 
@@ -52,7 +53,7 @@ class Ledger:
         """Whether the last reply has called a tool whose result has come, or is yet to."""
         reply, *later = self.kept[self._count_through(self.state.costs[-1].seq) - 1 :]
         parts = providers.parts_of(reply.message.content, reply.format)
-        calls = any(part.kind == "call" for part in parts)
+        calls = any(isinstance(part, CallPart) for part in parts)
         return calls and (not later or any(each.message.role == "tool" for each in later))
 
     def _open_with_notice(self) -> None:

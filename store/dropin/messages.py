@@ -19,8 +19,9 @@ from store.db.messages import appends, pruning
 from store.dropin import replay
 from store.dropin.ledger import Ledger
 from store.errors import InvalidInputError
-from store.providers.formats import anthropic
-from store.providers.requests import prefixes, verbatim
+from store.providers import anthropic
+from store.providers.anthropic import verbatim
+from store.providers.requests import prefixes
 from store.providers.usage import counts_of
 from store.sync import SyncHistoryStore
 from store.values import Block, Content, Id, MessageDraft, ModelCall

@@ -7,8 +7,8 @@ from store.context import steps
 from store.context.request import Request
 from store.context.window import NOTICE
 from store.dropin.ledger import Ledger
-from store.providers.parts import said
-from store.providers.requests import verbatim
+from store.providers.anthropic import verbatim
+from store.providers.entries import text_entry
 from store.values import Block
 
 
@@ -22,7 +22,7 @@ def sendable(ledger: Ledger, request: Request, cache: bool = False) -> tuple[lis
     arranged = steps.arrange(ledger.kept, group=False)
     if arranged and ledger.kept[-1].message.role == "assistant":
         arranged[-1].results = ()  # its calls are not interrupted yet: the caller is to answer them
-    notice = [said("user", NOTICE)] if ledger.state.notice else []
+    notice = [text_entry("user", NOTICE)] if ledger.state.notice else []
     target = providers.Target(request.system, request.tools, None, datetime.now(UTC), cache)
     entries = [*notice, *steps.entries(arranged)]
     return verbatim.sendable(as_added(ledger), entries, target)

@@ -14,7 +14,7 @@ from typing import Any
 from store import inputs
 from store.errors import InvalidInputError
 from store.importers.values import ChatDetails
-from store.providers.formats import pydantic_ai
+from store.providers.frameworks import pydantic_ai
 from store.values import ModelCall
 
 SEQUENCES = (list, tuple, deque)

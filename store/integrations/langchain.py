@@ -12,7 +12,7 @@ from store.context.view import Context
 from store.db.engine import waiting
 from store.errors import InvalidInputError, MissingExtraError
 from store.integrations.runs import MARK, Chosen, Conversation, Settings, Step
-from store.providers.formats.langchain import FORMAT
+from store.providers.frameworks.langchain import FORMAT
 from store.sync import Store
 
 try:

@@ -9,10 +9,23 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_function
 
-from store.providers import attachments
-from store.providers.formats.langchain import OPTIONS, THOUGHTS
-from store.providers.parts import Part, arguments, arguments_text, outcome, words
-from store.providers.requests.relaying import Relayed
+from store.providers.frameworks.langchain import OPTIONS, THOUGHTS
+from store.providers.frameworks.messages import Relayed
+from store.providers.media import attachments
+from store.providers.parts import (
+    Attachment,
+    CallPart,
+    ImagePart,
+    Part,
+    TextPart,
+    arguments,
+    arguments_text,
+    attachments_in,
+    outcome,
+    results_in,
+    text_of,
+    words,
+)
 from store.values import Block
 
 # By what is found in the name of a chat model's module. The rest speak Chat Completions.
@@ -67,9 +80,9 @@ def messages(window: Sequence[Relayed], request: ModelRequest[Any], api: str) ->
     has_error_flag = api in ("anthropic", "bedrock")
     found = [_own(each) if each.own else _rebuilt(each, has_error_flag) for each in window]
     marker = request.model_settings.get("cache_control")
-    if marker and window and window[-1].passing:
+    if marker and window and window[-1].this_request_only:
         # The request's own marker falls on text that the next request does not repeat.
-        lasting = [m for m, each in zip(found, window, strict=True) if not each.passing]
+        lasting = [m for m, each in zip(found, window, strict=True) if not each.this_request_only]
         if asked := next((m for m in reversed(lasting) if isinstance(m, HumanMessage)), None):
             *first, last = _blocks(asked.content)
             asked.content = [*first, last | {"cache_control": marker}]
@@ -88,7 +101,8 @@ def _own(relayed: Relayed) -> AnyMessage:
     if isinstance(fields["content"], list):
         fields["content"] = _blocks(fields["content"])
     if relayed.role == "tool":
-        return ToolMessage(**fields | {"tool_call_id": relayed.parts[0].id})
+        [result] = results_in(relayed.parts)
+        return ToolMessage(**fields | {"tool_call_id": result.id})
     if relayed.role == "user":
         return HumanMessage(**fields)
     if not relayed.thinks and isinstance(fields["content"], list):
@@ -107,13 +121,13 @@ def _rebuilt(relayed: Relayed, has_error_flag: bool) -> AnyMessage:
         calls = [
             {"id": part.id, "name": part.name, "args": arguments(part)}
             for part in relayed.parts
-            if part.kind == "call"
+            if isinstance(part, CallPart)
         ]
         if relayed.as_items:
             return AIMessage([*map(_from_item, relayed.parts)], tool_calls=calls)
         text = words(relayed.parts)
         return AIMessage(text or ([] if calls else ""), tool_calls=calls)
-    [result] = relayed.parts
+    [result] = results_in(relayed.parts)
     content = _content(result.parts)
     if isinstance(content, str) and not (has_error_flag and content):
         content = outcome(result, content)
@@ -123,25 +137,25 @@ def _rebuilt(relayed: Relayed, has_error_flag: bool) -> AnyMessage:
 
 def _from_item(part: Part) -> Block:
     item = {key: value for key, value in (part.raw or {}).items() if key in _ITEM_KEYS and value}
-    if part.kind == "text":
+    if isinstance(part, TextPart):
         return item | {"type": "text", "text": part.text}
-    if part.kind == "call":
+    if isinstance(part, CallPart):
         call = {"call_id": part.id, "name": part.name, "arguments": arguments_text(part)}
         return item | {"type": "function_call"} | call
     return {"type": "reasoning", "summary": []} | item
 
 
 def _content(parts: Sequence[Part]) -> str | list[str | Block]:
-    return [*map(_block, parts)] if any(part.media for part in parts) else words(parts)
+    return [*map(_block, parts)] if attachments_in(parts) else words(parts)
 
 
 def _block(part: Part) -> Block:
+    if not isinstance(part, Attachment):
+        return {"type": "text", "text": text_of(part)}
     media = part.media
-    if media is None:
-        return {"type": "text", "text": part.text}
     if media.held:
         return part.raw or {}
-    kind = "image" if part.kind == "image" else media.type.partition("/")[0]
+    kind = "image" if isinstance(part, ImagePart) else media.type.partition("/")[0]
     kind = kind if kind in ("image", "audio", "video") else "file"
     block: Block = {"type": kind}
     block |= {"base64": media.data} if media.data else {"url": media.url}

@@ -10,7 +10,8 @@ from store.db.directory import find_channel, lock_channel
 from store.db.messages import changes, tail, turns
 from store.errors import InvalidInputError, MissingExtraError
 from store.history import HistoryStore
-from store.providers import responses
+from store.providers import openai_responses as responses
+from store.providers.parts import CallPart, ResultPart, ThinkingPart
 from store.values import Block, Id, Message, MessageDraft, ModelCall, ParsedMessage, Usage
 
 try:
@@ -160,11 +161,11 @@ def _is_torn(messages: list[Message]) -> bool:
         follows_gap = message.seq != seq + 1
         has_gap |= follows_gap
         parts = providers.parts_of(message.content, responses.FORMAT)
-        calls.update(part.id for part in parts if part.kind == "call")
-        is_orphan = any(part.kind == "result" and part.id not in calls for part in parts)
+        calls.update(part.id for part in parts if isinstance(part, CallPart))
+        is_orphan = any(isinstance(part, ResultPart) and part.id not in calls for part in parts)
         if (has_gap and is_orphan) or (is_reasoning and follows_gap and message.role == "user"):
             return True
-        seq, is_reasoning = message.seq, any(part.kind == "thinking" for part in parts)
+        seq, is_reasoning = message.seq, any(isinstance(part, ThinkingPart) for part in parts)
     return False
 
 

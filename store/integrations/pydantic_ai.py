@@ -12,7 +12,7 @@ from store.context import relaying
 from store.context.view import Context
 from store.errors import MissingExtraError
 from store.integrations.runs import MARK, Chosen, Conversation, Settings, Step
-from store.providers.formats.pydantic_ai import FORMAT, SPOKEN
+from store.providers.frameworks.pydantic_ai import FORMAT, SPOKEN
 from store.sync import Store
 
 try:

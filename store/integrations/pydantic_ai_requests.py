@@ -31,9 +31,24 @@ from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from store.providers.formats.pydantic_ai import OPTIONS, SPOKEN
-from store.providers.parts import NO_OUTPUT, UNSHOWN, Part, arguments, words
-from store.providers.requests.relaying import Relayed
+from store.providers.frameworks.messages import Relayed
+from store.providers.frameworks.pydantic_ai import OPTIONS, SPOKEN
+from store.providers.parts import (
+    NO_OUTPUT,
+    UNSHOWN,
+    Attachment,
+    CallPart,
+    ImagePart,
+    Part,
+    ResultPart,
+    arguments,
+    attachments_in,
+    calls_in,
+    results_in,
+    text_of,
+    words,
+)
+from store.providers.parts import TextPart as StoredText
 from store.values import Block
 
 # The agent's own parts of its requests, by the id of the reply that followed them, or by these.
@@ -182,8 +197,8 @@ def _cache_point(request: ModelRequestContext) -> CachePoint | None:
 
 def _last_lasting(window: Sequence[Relayed]) -> Relayed | None:
     """The request's own cache point is no use on text that the next request does not repeat."""
-    asked = [each for each in window if each.role == "user" and not each.passing]
-    return asked[-1] if asked and window[-1].passing else None
+    asked = [each for each in window if each.role == "user" and not each.this_request_only]
+    return asked[-1] if asked and window[-1].this_request_only else None
 
 
 def _validated(kind: str, parts: list[Block]) -> Any:
@@ -202,7 +217,7 @@ def _response(relayed: Relayed, provider: str) -> ModelResponse:
         items = (part for each in relayed.parts for part in _from_item(each, provider))
         reply = ModelResponse(list(items), provider_name=provider)
     else:
-        text, calls = words(relayed.parts), [p for p in relayed.parts if p.kind == "call"]
+        text, calls = words(relayed.parts), calls_in(relayed.parts)
         reply = ModelResponse([*([TextPart(text)] if text else ()), *map(call_part, calls)])
     used = relayed.source and relayed.source.usage
     reply.model_name = used.model if used else None
@@ -217,9 +232,9 @@ def _is_blank(part: Block) -> bool:
 def _from_item(part: Part, provider: str) -> Iterator[ModelResponsePart]:
     item = part.raw or {}
     own: Block = {"id": item.get("id"), "provider_name": provider}
-    if part.kind == "call":
+    if isinstance(part, CallPart):
         yield replace(call_part(part), **own)
-    elif part.kind == "text":
+    elif isinstance(part, StoredText):
         phase = {"phase": item["phase"]} if item.get("phase") else None
         yield TextPart(part.text, provider_details=phase, **own)
     else:
@@ -228,7 +243,7 @@ def _from_item(part: Part, provider: str) -> Iterator[ModelResponsePart]:
         yield from (ThinkingPart(text, **own) for text in rest)
 
 
-def call_part(call: Part) -> ToolCallPart:
+def call_part(call: CallPart) -> ToolCallPart:
     return ToolCallPart(call.name, arguments(call), call.id)
 
 
@@ -237,11 +252,11 @@ def _request_part(relayed: Relayed) -> ModelRequestPart:
         part: ModelRequestPart = _validated("request", relayed.own).parts[0]
         return part
     if relayed.role == "tool":
-        return result_part(relayed.parts[0])
+        return result_part(results_in(relayed.parts)[0])
     return UserPromptPart(_content(relayed.parts))
 
 
-def result_part(result: Part) -> ToolReturnPart:
+def result_part(result: ResultPart) -> ToolReturnPart:
     # pydantic-ai would send "" as a blank block, which Claude refuses.
     content: Any = _content(result.parts) or NO_OUTPUT
     return ToolReturnPart(
@@ -250,20 +265,20 @@ def result_part(result: Part) -> ToolReturnPart:
 
 
 def _content(parts: Sequence[Part]) -> str | list[UserContent]:
-    return [*map(_item, parts)] if any(part.media for part in parts) else words(parts)
+    return [*map(_item, parts)] if attachments_in(parts) else words(parts)
 
 
 def _item(part: Part) -> UserContent:
+    if not isinstance(part, Attachment):
+        return text_of(part)
     media = part.media
-    if media is None:
-        return part.text
     options = {key: value for key, value in (media.options or {}).items() if key in OPTIONS}
     if media.data:
         options.pop("force_download", None)
         return BinaryContent(base64.b64decode(media.data), media_type=media.type, **options)
     if not media.url:
         return UNSHOWN
-    if part.kind == "image":
+    if isinstance(part, ImagePart):
         return ImageUrl(media.url, media_type=media.type or "image/jpeg", **options)
     link = _LINKS.get(media.type.partition("/")[0], DocumentUrl)
     return link(media.url, media_type=media.type or "application/pdf", **options)

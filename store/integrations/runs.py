@@ -20,7 +20,7 @@ from store.db.messages import steps as stored_steps
 from store.db.messages import tail, turns
 from store.errors import InvalidInputError
 from store.history import HistoryStore
-from store.providers.parts import Part, words
+from store.providers.parts import CallPart, Part, ResultPart, calls_in, results_in, words
 from store.sync import Store, async_twin
 from store.values import Block, Id, Message, MessageDraft, ModelCall, ParsedMessage
 
@@ -48,8 +48,8 @@ class Stop(NamedTuple):
     """Where a conversation stands: its last question, and its last reply's calls and results."""
 
     question: str
-    calls: list[Part]
-    results: list[Part]
+    calls: list[CallPart]
+    results: list[ResultPart]
 
 
 class Settings:
@@ -155,16 +155,17 @@ class Conversation:
         """None if the channel is empty."""
         recent = await self._latest(_MOST_RESULTS)
         question = ""
-        calls: list[Part] = []
-        results: list[Part] = []
+        calls: list[CallPart] = []
+        results: list[ResultPart] = []
         for each in recent:
             if each.message.role == "user":
                 question = each.message.text
             elif each.message.role == "assistant":
-                calls, results = [part for part in _parts(each) if part.kind == "call"], []
+                calls, results = calls_in(_parts(each)), []
             else:
                 names = {call.id: call.name for call in calls}
-                results += (p._replace(name=names[p.id]) for p in _parts(each) if p.id in names)
+                answers = results_in(_parts(each))
+                results += (p._replace(name=names[p.id]) for p in answers if p.id in names)
         return Stop(question, calls, results) if recent else None
 
     async def _follow_change(self, stored: Stored, step: Step) -> None:
@@ -315,14 +316,19 @@ def _parts(stored: Stored) -> list[Part]:
 
 
 def _gist(parts: Sequence[Part]) -> object:
-    return words(parts), [(p.id, p.text, p.is_error) for p in parts if p.kind in ("call", "result")]
+    calls = [(call.id, call.arguments) for call in calls_in(parts)]
+    return words(parts), calls, [(result.id, result.is_error) for result in results_in(parts)]
 
 
 def _answers(reply: Stored | None, recent: Sequence[Stored]) -> dict[str, Stored]:
     """The stored results of a reply's calls. Later replies may use the same ids again."""
     later = [each for each in recent if reply and each.message.seq > reply.message.seq]
     results = (each for each in reversed(later) if each.message.role == "tool")
-    return {parts[0].id: each for each in results if len(parts := _parts(each)) == 1}
+    return {
+        parts[0].id: each
+        for each in results
+        if len(parts := _parts(each)) == 1 and isinstance(parts[0], ResultPart)
+    }
 
 
 def _last_turn(recent: list[Stored]) -> tuple[list[Stored], list[Stored], list[Stored]]:
@@ -336,7 +342,8 @@ def _last_turn(recent: list[Stored]) -> tuple[list[Stored], list[Stored], list[S
 def _has_ended(answer: Sequence[Stored]) -> bool:
     """Whether the last of these is a reply that calls no tool."""
     return any(
-        last.message.role == "assistant" and all(part.kind != "call" for part in _parts(last))
+        last.message.role == "assistant"
+        and all(not isinstance(part, CallPart) for part in _parts(last))
         for last in answer[-1:]
     )
 
@@ -345,7 +352,7 @@ def _overlap(steps: Sequence[Step], recent: Sequence[Stored]) -> tuple[int, Stor
     """Where a transcript with no marks stops repeating the channel, and the reply before that."""
     theirs = _exchanges((s.body.role, s.body.text, [c.id for c in s.body.calls]) for s in steps)
     ours = _exchanges(
-        (m.message.role, m.message.text, [p.id for p in _parts(m) if p.kind == "call"])
+        (m.message.role, m.message.text, [p.id for p in _parts(m) if isinstance(p, CallPart)])
         for m in recent
     )
     stored = {key: each for keys, each in zip(ours, recent, strict=True) for key in keys}

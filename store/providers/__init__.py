@@ -4,8 +4,8 @@
 table of what each model accepts. No SDK is imported.
 """
 
-from store.providers.formats import responses
-from store.providers.reading import (
+from store.providers.entries import Target, system_text
+from store.providers.parse import (
     has_items,
     is_blank,
     parts_of,
@@ -21,7 +21,6 @@ from store.providers.reading import (
     tool_uses,
 )
 from store.providers.requests.rendering import fingerprint, render, replayed_thinking
-from store.providers.wire import Target, system_text
 
 __all__ = [
     "Target",
@@ -38,7 +37,6 @@ __all__ = [
     "read_usage",
     "render",
     "replayed_thinking",
-    "responses",
     "system_text",
     "tool_calls",
     "tool_result",

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from store.providers import attachments
-from store.providers.parts import Media, Part
+from store.providers.media import attachments
+from store.providers.parts import FieldsPart, Media, Part
 
 # Sealed text is base64, and the model reads what is inside.
 _SEALED = {
@@ -24,7 +24,7 @@ class Contents:
 
 def contents(part: Part) -> Contents:
     found = Contents()
-    if part.kind == "fields":
+    if isinstance(part, FieldsPart):
         _collect([value for key, value in (part.raw or {}).items() if key != "role"], "", found)
     else:
         _collect(part.raw, "", found)

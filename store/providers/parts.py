@@ -1,34 +1,15 @@
-"""What all wire formats can say, in one form: the step between reading one and writing another."""
+"""The pieces of a message, in one form for all formats. Parsers make them, renderers take them.
 
-import hashlib
+Each part has `raw`, the block that it was parsed from, and that block's `format`. A renderer sends
+`raw` where there is one, and otherwise builds a block from the other fields.
+"""
+
 import json
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar, assert_never, cast
 
 from store import inputs
-from store.errors import InvalidInputError
-from store.values import Block, Message, Role
-
-Kind = Literal[
-    "text",
-    "image",
-    "file",  # any other attachment: a document, audio or video
-    "call",
-    "result",
-    "thinking",  # sealed or signed, so it goes back whole or not at all
-    "reasoning",  # thinking in plain text, which a tool loop needs back and which may be shortened
-    "private",  # only its provider understands it. Others get its `text`, if it has any.
-    "fields",  # those of a message beside its content
-]
-Trait = Literal[
-    "",
-    "joins",  # text that goes on from the text before it, with no line break
-    "bound",  # thinking that is valid only after the very prefix that it was made with
-    "signed",  # it may hold a call's signature, so its block is kept when the reply is shortened
-    "running",  # a result that more results may follow
-]
+from store.values import Block
 
 UNSHOWN = "[An attachment is not shown.]"
 NO_OUTPUT = "[No output.]"
@@ -58,129 +39,201 @@ class Media(NamedTuple):
     options: Block | None = None  # a framework's settings for it, such as an image's detail
 
 
-class Part(NamedTuple):
-    """A piece of a message. `raw` is the block that it was read from, in the format `format`.
-
-    A renderer sends `raw` where there is one, and otherwise builds a block from the other fields.
-    """
-
-    kind: Kind
-    text: str = ""  # the words, a call's arguments, or what a text file holds
+class TextPart(NamedTuple):
+    text: str
     format: str | None = None
     raw: Block | None = None
-    id: str = ""
-    name: str = ""
+    joins: bool = False  # whether it goes on from the text before it, with no line break
+
+
+class ImagePart(NamedTuple):
+    media: Media
+    format: str | None = None
+    raw: Block | None = None
+
+
+class FilePart(NamedTuple):
+    """A document, audio or video."""
+
+    media: Media
+    text: str = ""  # what a text file holds
+    format: str | None = None
+    raw: Block | None = None
+
+
+class CallPart(NamedTuple):
+    """A call to one of the caller's tools."""
+
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which may not be valid JSON
+    format: str | None = None
+    raw: Block | None = None
+    signed: bool = False  # whether its block may hold a signature, and so must be kept
+
+
+class ResultPart(NamedTuple):
+    """The answer to the call with this id."""
+
+    id: str
+    parts: tuple["Part", ...] = ()
     is_error: bool = False
-    parts: tuple["Part", ...] = ()  # what a result holds, or a document with images in it
-    media: Media | None = None
-    trait: Trait = ""
-
-    def neutral(self) -> "Part":
-        """The same, without its provider's block."""
-        return self if self.raw is None else self._replace(format=None, raw=None)
+    format: str | None = None
+    raw: Block | None = None
+    name: str = ""  # of the tool, where that is known
+    running: bool = False  # whether more results may follow
 
 
-_DEFAULTS = Part("text")[2:]
+class ThinkingPart(NamedTuple):
+    """Thinking that is sealed or signed, so it goes back whole or not at all."""
+
+    format: str | None = None
+    raw: Block | None = None
+    prefix_bound: bool = False  # whether it is valid only after the very request that it answered
+    signed: bool = False  # whether it holds the signatures of calls, and so must be kept with them
 
 
-def text_part(text: str) -> Part:
-    """A quicker `Part("text", text)`, since every message needs one on every turn."""
-    return tuple.__new__(Part, ("text", text) + _DEFAULTS)  # noqa: RUF005
+class ReasoningPart(NamedTuple):
+    """Thinking in plain text, which a tool loop needs back and which may be shortened."""
+
+    text: str
+    key: str = ""  # of the message's field that held it
+    format: str | None = None
+    raw: Block | None = None
 
 
-@dataclass(slots=True, eq=False)
-class Entry:
-    """A user's or the assistant's message in a request, with a result for each call in it."""
+class OpaquePart(NamedTuple):
+    """A block that only its provider understands. Others get its `text` or `parts`, if any."""
 
-    role: Role
-    parts: Sequence[Part]
-    plain: bool = False  # whether it was stored as text alone, so that no repair can apply
-    messages: Sequence[Message] = ()  # the stored ones that it shows
-    format: str | None = None  # the one that they are stored in
-    fingerprint: str | None = None  # of the request that a reply with bound thinking answered
-    results: Sequence[Part] = ()
-    passing: bool = False  # whether it is for this request alone, and so follows the cache marker
-
-    @property
-    def model(self) -> str | None:
-        """The model that wrote a reply, if that is known."""
-        usage = self.messages[0].usage if self.messages else None
-        return usage.model if usage else None
-
-    def showing(self, parts: Sequence[Part], results: Sequence[Part]) -> "Entry":
-        """A copy with other contents. `dataclasses.replace` takes several times as long."""
-        return Entry(
-            self.role,
-            parts,
-            False,
-            self.messages,
-            self.format,
-            self.fingerprint,
-            results,
-            self.passing,
-        )
-
-    def is_older(self, age: timedelta, now: datetime) -> bool:
-        """A message with no time counts as old."""
-        at = self.messages[0].at if self.messages else None
-        return at is None or now - at > age
+    format: str | None = None
+    raw: Block | None = None
+    text: str = ""
+    parts: tuple["Part", ...] = ()  # of a document with images in it
 
 
-def said(role: Role, text: str, *, passing: bool = False) -> Entry:
-    return Entry(role, (Part("text", text),), True, passing=passing)
+class FieldsPart(NamedTuple):
+    """The fields of a message beside its content, such as its `name`."""
+
+    format: str | None = None
+    raw: Block | None = None
+
+
+Attachment = ImagePart | FilePart
+Part = (
+    TextPart
+    | ImagePart
+    | FilePart
+    | CallPart
+    | ResultPart
+    | ThinkingPart
+    | ReasoningPart
+    | OpaquePart
+    | FieldsPart
+)
+AnyPart = TypeVar("AnyPart", bound=Part)
+
+
+def without_raw(part: AnyPart) -> AnyPart:
+    """The same part, without its provider's block."""
+    return part if part.raw is None else cast(AnyPart, part._replace(format=None, raw=None))
+
+
+def text_of(part: Part) -> str:
+    """The text that a part holds itself: its words, a call's arguments, or a text file's."""
+    match part:
+        case TextPart() | FilePart() | ReasoningPart() | OpaquePart():
+            return part.text
+        case CallPart():
+            return part.arguments
+        case ImagePart() | ResultPart() | ThinkingPart() | FieldsPart():
+            return ""
+        case _:
+            assert_never(part)
+
+
+def inner_parts(part: Part) -> tuple[Part, ...]:
+    return part.parts if isinstance(part, (ResultPart, OpaquePart)) else ()
+
+
+def nested(parts: Iterable[Part]) -> Iterator[Part]:
+    """Each part, followed by those inside it."""
+    for part in parts:
+        yield part
+        if inner := inner_parts(part):
+            yield from nested(inner)
+
+
+def calls_in(parts: Iterable[Part]) -> list[CallPart]:
+    return [part for part in parts if isinstance(part, CallPart)]
+
+
+def results_in(parts: Iterable[Part]) -> list[ResultPart]:
+    return [part for part in parts if isinstance(part, ResultPart)]
+
+
+def attachments_in(parts: Iterable[Part]) -> list[Attachment]:
+    """Also those inside results."""
+    return [part for part in nested(parts) if isinstance(part, Attachment)]
+
+
+def is_prefix_bound(part: Part) -> bool:
+    return isinstance(part, ThinkingPart) and part.prefix_bound
 
 
 def words(parts: Sequence[Part]) -> str:
     """The readable text of some parts."""
-    if len(parts) == 1 and parts[0].kind == "text":
+    if len(parts) == 1 and isinstance(parts[0], TextPart):
         return parts[0].text
     pieces: list[str] = []
     for part in parts:
-        text = words(part.parts) if part.kind == "result" else part.text
-        if text and part.kind in ("text", "result"):
-            pieces += ("\n", text) if pieces and part.trait != "joins" else (text,)
+        if isinstance(part, TextPart) and part.text:
+            pieces += ("\n", part.text) if pieces and not part.joins else (part.text,)
+        elif isinstance(part, ResultPart) and (text := words(part.parts)):
+            pieces += ("\n", text) if pieces else (text,)
     return "".join(pieces)
 
 
 def is_blank(part: Part) -> bool:
-    return part.kind == "text" and (not part.text or part.text.isspace())
+    return isinstance(part, TextPart) and (not part.text or part.text.isspace())
 
 
-def bare(reply: Iterable[Part]) -> list[Part]:
+def essentials(reply: Sequence[Part]) -> list[Part]:
     """A reply's text and calls, and what a tool loop cannot go on without.
 
     Its other blocks depend on each other, so they all go together.
     """
-    parts = list(reply)
-    calls = any(part.kind == "call" for part in parts)
-    return [
-        part if _is_needed(part) else part.neutral()
-        for part in parts
-        if part.kind in ("text", "call") or (calls and _is_needed(part))
-    ]
+    has_calls = bool(calls_in(reply))
+    kept: list[Part] = []
+    for part in reply:
+        match part:
+            case CallPart(signed=True):
+                kept.append(part)
+            case TextPart() | CallPart():
+                kept.append(without_raw(part))
+            case ThinkingPart(signed=True) | ReasoningPart() | FieldsPart() if has_calls:
+                kept.append(part)
+    return kept
 
 
-def _is_needed(part: Part) -> bool:
-    return part.trait == "signed" or part.kind in ("reasoning", "fields")
-
-
-def outcome(result: Part, text: str) -> str:
+def outcome(result: ResultPart, text: str) -> str:
     """A result's text, for a format that has no flag for failure."""
     return f"Error: {text}" if result.is_error and text[:5].lower() != "error" else text
 
 
-def arguments(call: Part) -> Block:
+def arguments(call: CallPart) -> Block:
     """A call's arguments as an object. Those that were cut off, or are no object, are wrapped."""
-    value = _parsed(call.text or "{}")
-    return value if isinstance(value, dict) else {"arguments": call.text}
+    value = _parsed(call.arguments or "{}")
+    return value if isinstance(value, dict) else {"arguments": call.arguments}
 
 
-def arguments_text(call: Part) -> str:
+def arguments_text(call: CallPart) -> str:
     """The JSON of `arguments`, as the model wrote it if that will do."""
-    value = _parsed(call.text)
+    value = _parsed(call.arguments)
     # Parsing replaces an escape such as "\ud83d", which is half of a character.
-    if isinstance(value, dict) and ("\\u" not in call.text or value == json.loads(call.text)):
-        return call.text
+    if isinstance(value, dict) and (
+        "\\u" not in call.arguments or value == json.loads(call.arguments)
+    ):
+        return call.arguments
     return json.dumps(arguments(call), ensure_ascii=False)
 
 
@@ -199,57 +252,3 @@ def _finite(written: str) -> Any:
 
 
 _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
-
-
-# What follows is for reading blocks.
-
-
-def field(block: Any, key: str, expected: Any, what: str) -> Any:
-    """A value that a block must have."""
-    if not isinstance(block, dict) or not isinstance(block.get(key), expected):
-        raise InvalidInputError(f"{what} lacks a valid '{key}'. Pass it as the provider sends it.")
-    return block.get(key)
-
-
-def blocks_in(value: Any, what: str) -> list[Block]:
-    if not isinstance(value, list) or not all(isinstance(block, dict) for block in value):
-        raise InvalidInputError(f"{what} must be a list of dicts or SDK objects.")
-    return value
-
-
-def filled(block: Block) -> set[str]:
-    return {key for key, value in block.items() if value}
-
-
-def call_id(value: object) -> str:
-    """The key that pairs a call with its result. Some servers give their calls no id.
-
-    LiteLLM puts a whole signature into an id, which is more than a database can index.
-    """
-    if isinstance(value, str) and len(value) <= inputs.MAX_ID_LENGTH:
-        return inputs.clean(value)
-    if isinstance(value, str):
-        value = f"{value[:200]}~{hashlib.sha256(inputs.clean(value).encode()).hexdigest()[:32]}"
-    return inputs.optional_id(value, "A tool call's id") or ""
-
-
-def read_inner(content: Any, read: Callable[[list[Block]], list[Part]]) -> list[Part]:
-    """The parts of a `content` field, which is text, blocks or nothing."""
-    if content is None or isinstance(content, str):
-        return [Part("text", content)] if content else []
-    if not isinstance(content, list) or not all(isinstance(block, dict) for block in content):
-        raise InvalidInputError("content must be text or a list of blocks (dicts or SDK objects).")
-    return read(content)
-
-
-def without_parsed(value: Any) -> Any:
-    """Without what the SDKs' `parse` and `stream` helpers add, which their own APIs reject."""
-    if isinstance(value, list):
-        return [*map(without_parsed, value)]
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: without_parsed(item) if key in ("content", "tool_calls", "function") else item
-        for key, item in value.items()
-        if key not in ("parsed", "parsed_arguments", "parsed_output")
-    }

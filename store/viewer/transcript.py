@@ -12,7 +12,17 @@ from starlette.responses import Response
 
 from store.db.analytics import conversations, transcripts
 from store.db.analytics.transcripts import Line, Transcript
-from store.providers.parts import Part
+from store.providers.parts import (
+    Attachment,
+    CallPart,
+    FieldsPart,
+    Part,
+    ReasoningPart,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
+    inner_parts,
+)
 from store.providers.thoughts import thoughts
 from store.viewer import guard, listing, markup
 from store.viewer.visits import Visit
@@ -43,8 +53,14 @@ def conversation(visit: Visit) -> Response:
         shown=list(_laid_out(transcript)),
         missing=where["at"] if where["at"] not in _seqs(transcript) else None,
         images=_IMAGES,
+        kind=_kind,
         outside_link=markup.outside_link,
     )
+
+
+def _kind(part: Part) -> str:
+    """For the templates: "text" for a `TextPart`, and so on."""
+    return type(part).__name__.removesuffix("Part").lower()
 
 
 def _seqs(transcript: Transcript) -> list[int]:
@@ -55,10 +71,14 @@ def _laid_out(transcript: Transcript) -> Iterator[tuple[Line, list[Piece]]]:
     """Each message with its pieces. A result moves up to its call, if that is on the page."""
     moved: set[tuple[int, int]] = set()
 
-    def result_of(call: Part, answer: Line) -> Piece | None:
+    def result_of(call: CallPart, answer: Line) -> Piece | None:
         for place, part in enumerate(answer.parts):
             where = answer.message.seq, place
-            if part.kind == "result" and part.id in (call.id, call.name, "") and where not in moved:
+            if (
+                isinstance(part, ResultPart)
+                and part.id in (call.id, call.name, "")
+                and where not in moved
+            ):
                 moved.add(where)
                 return Piece(part, answer, place)
         return None
@@ -69,17 +89,22 @@ def _laid_out(transcript: Transcript) -> Iterator[tuple[Line, list[Piece]]]:
         for place, part in enumerate(line.parts):
             if (seq, place) in moved:
                 has_lost_some = True
-            elif part.kind == "call":
+            elif isinstance(part, CallPart):
                 answer = transcript.answers.get((seq, calls))
                 pieces.append(Piece(part, line, place, answer and result_of(part, answer)))
                 calls += 1
-            elif part.trait == "joins" and pieces and pieces[-1].part.kind == "text":
-                joined = Part("text", pieces[-1].part.text + part.text)
+            elif (
+                isinstance(part, TextPart)
+                and part.joins
+                and pieces
+                and isinstance(pieces[-1].part, TextPart)
+            ):
+                joined = TextPart(pieces[-1].part.text + part.text)
                 pieces[-1] = pieces[-1]._replace(part=joined)
-            elif part.kind in ("thinking", "reasoning"):  # all of it is shown in one place
-                if all(piece.part.kind != "reasoning" for piece in pieces):
-                    pieces.append(Piece(Part("reasoning", thoughts(line.message.content)), line, 0))
-            elif part.kind != "fields":
+            elif isinstance(part, ThinkingPart | ReasoningPart):  # all of it is shown in one place
+                if all(not isinstance(piece.part, ReasoningPart) for piece in pieces):
+                    pieces.append(Piece(ReasoningPart(thoughts(line.message.content)), line, 0))
+            elif not isinstance(part, FieldsPart):
                 pieces.append(Piece(part, line, place))
         if pieces or not has_lost_some:
             yield line, pieces
@@ -91,8 +116,8 @@ def attachment(visit: Visit) -> Response:
     try:
         part = line.parts[visit.number("part") or 0]
         if (inner := visit.number("inner")) is not None:
-            part = part.parts[inner]
-        if not (part.media and part.media.data):
+            part = inner_parts(part)[inner]
+        if not (isinstance(part, Attachment) and part.media.data):
             raise IndexError
         data = base64.b64decode(part.media.data)
     except (IndexError, ValueError):

@@ -7,11 +7,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from store.providers import attachments
-from store.providers.media import measuring, references
+from store.providers.media import attachments, measuring, references
 from store.providers.media.references import Reference
-from store.providers.parts import Part
-from store.providers.reading import parts_of
+from store.providers.parse import parts_of
+from store.providers.parts import Attachment, OpaquePart, Part, ResultPart, nested, text_of
 from store.values import Block
 
 # The keys under which the formats hold base64, bare or in a data URL.
@@ -107,10 +106,13 @@ def _read_as_text(parts: Iterable[Part]) -> Iterator[str]:
 
     Those are text files, and whatever only looked like an attachment, such as a tool's argument.
     """
-    for part in parts:
-        if part.media and part.media.facts and attachments.is_text(part.media.type):
+    for part in nested(parts):
+        if (
+            isinstance(part, Attachment)
+            and part.media.facts
+            and attachments.is_text(part.media.type)
+        ):
             yield part.media.facts.digest
-        yield from (reference.facts.digest for reference in references.in_json(part.text))
-        if not part.media and part.kind not in ("private", "result"):
+        yield from (reference.facts.digest for reference in references.in_json(text_of(part)))
+        if not isinstance(part, Attachment | OpaquePart | ResultPart):
             yield from (reference.facts.digest for reference in references_in(part.raw))
-        yield from _read_as_text(part.parts)

@@ -5,21 +5,24 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from store.providers.parts import Entry, Part
+from store.providers.entries import Entry, Target
+from store.providers.parts import (
+    Attachment,
+    CallPart,
+    FieldsPart,
+    Part,
+    ResultPart,
+    TextPart,
+    inner_parts,
+    nested,
+    text_of,
+)
 from store.providers.requests.families import MediaLimits
-from store.providers.wire import Target
 
 # The keys and brackets around a piece in the wordiest format, with room for a note in its place.
-_FRAMING = {"text": 70, "fields": 0}
+_FRAMING = {TextPart: 70, FieldsPart: 0}
 _OTHER_FRAMING = 200
 _STRIDES = 4
-
-
-def nested(parts: Iterable[Part]) -> Iterator[Part]:
-    for part in parts:
-        yield part
-        if part.parts:
-            yield from nested(part.parts)
 
 
 def parts_in(entry: Entry) -> Iterator[Part]:
@@ -33,12 +36,12 @@ def beside_attachments(entries: Iterable[Entry], target: Target) -> int:
 
 
 def _bytes(part: Part) -> int:
-    size = _FRAMING.get(part.kind, _OTHER_FRAMING)
-    size += len(json.dumps(part.text + part.id + part.name))
-    if part.media:
+    names = part.id + part.name if isinstance(part, CallPart | ResultPart) else ""
+    size = _FRAMING.get(type(part), _OTHER_FRAMING) + len(json.dumps(text_of(part) + names))
+    if isinstance(part, Attachment):
         signature = (part.raw or {}).get("thought_signature", "")
         return size + len(json.dumps([part.media.url, part.media.name, signature]))
-    is_counted_within = part.kind == "result" or part.parts
+    is_counted_within = isinstance(part, ResultPart) or inner_parts(part)
     return size + (len(json.dumps(part.raw)) if part.raw and not is_counted_within else 0)
 
 

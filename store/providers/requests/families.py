@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from store.providers.parts import FilePart, ImagePart, Part, TextPart
+
 _MB = 1_000_000
 _IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 _PDF = frozenset({"application/pdf"})
@@ -28,7 +30,8 @@ _VIDEO = frozenset({"video/mp4", "video/quicktime", "video/webm", "video/mpeg"})
 _NONE: frozenset[str] = frozenset()
 _IMAGE = frozenset({"image"})
 _READABLE = ("text/", "audio/", "video/", "application/json")
-_ANY_KIND = frozenset({"text", "image", "file"})
+Kinds = tuple[type[Part], ...]
+_ANY_KIND = (TextPart, ImagePart, FilePart)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +44,7 @@ class MediaLimits:
     own_files: tuple[str, ...] = ()
     # The types that may be given as a URL. "image" stands for an image of unknown type.
     links: frozenset[str] = _IMAGES | _IMAGE
-    uploads: frozenset[str] = frozenset({"image", "file"})  # the kinds that may be given by an id
+    uploads: Kinds = (ImagePart, FilePart)  # the kinds that may be given by an id
     in_replies: bool = False  # whether the assistant's messages may hold any
     image_bytes: int = 3_750_000  # 5 MB as base64
     image_side: int = 8000  # in pixels
@@ -69,8 +72,8 @@ class Accepts:
     user_first: bool = False
     ends_in_space: bool = True  # whether a last reply, which the model goes on from, may do so
     alternate: bool = False  # whether no role may come twice in a row
-    in_results: frozenset[str] = _NONE  # the kinds of attachment that a result may hold
-    after_results: frozenset[str] = _ANY_KIND  # what a user may send before the next reply
+    in_results: Kinds = ()  # the kinds of attachment that a result may hold
+    after_results: Kinds = _ANY_KIND  # what a user may send before the next reply
     text_with_calls: bool = True  # whether a reply that calls a tool may say something too
     needs_tools: bool = False  # whether calls are refused in a request that defines no tool
     error_flag: bool = True  # whether a result may be flagged as a failure
@@ -125,12 +128,12 @@ _APIS = {
         names=r"[a-zA-Z0-9_-]{1,128}",
         user_first=True,
         ends_in_space=False,
-        in_results=frozenset({"image", "file"}),
+        in_results=(ImagePart, FilePart),
     ),
     # An unknown name may be an Azure deployment, which allows 40 characters, or an alias in
     # LiteLLM, which keeps Gemini's signature in the id.
     "openai": Accepts(
-        replace(_OPENAI_MEDIA, file_types=_PDF | _SPEECH, uploads=frozenset({"file"})),
+        replace(_OPENAI_MEDIA, file_types=_PDF | _SPEECH, uploads=(FilePart,)),
         serves=r"^(?!.*gemini)",
         ids=r".{1,40}|.+__thought__.+",
         ids_repeat=True,
@@ -139,7 +142,7 @@ _APIS = {
         replace(_OPENAI_MEDIA, links=_IMAGES | _IMAGE | _PDF),
         serves=r"gpt|^o\d|codex|grok",
         ids=r".{1,64}",
-        in_results=frozenset({"image", "file"}),
+        in_results=(ImagePart, FilePart),
     ),
     "gemini": Accepts(
         _GEMINI_MEDIA,
@@ -157,7 +160,7 @@ _APIS = {
         user_first=True,
         ends_in_space=False,
         alternate=True,
-        after_results=_NONE,
+        after_results=(),
         needs_tools=True,
     ),
     "ollama": Accepts(
@@ -215,18 +218,22 @@ _MODELS: list[tuple[str, str, dict[str, Any]]] = [
     ),
     ("responses", _FAMILIES["gpt-4"], {"reasoning": False}),
     ("gemini", r"gemini-[12]", {"needs_signature": False}),
-    ("gemini", r"gemini-[3-9]", {"in_results": _IMAGE}),
+    ("gemini", r"gemini-[3-9]", {"in_results": (ImagePart,)}),
     ("bedrock", r"^(?!arn:)", {"cache_markers": 0, "reasoning": False, "error_flag": False}),
     (
         "bedrock",
         r"claude|amazon\.nova",
         {"cache_markers": 4, "reasoning": True, "error_flag": True},
     ),
-    ("bedrock", "claude", {"in_results": _IMAGE | {"file"}, "after_results": _IMAGE | {"text"}}),
+    (
+        "bedrock",
+        "claude",
+        {"in_results": (ImagePart, FilePart), "after_results": (ImagePart, TextPart)},
+    ),
     ("bedrock", f"llama|{_FAMILIES['mistral']}", {"text_with_calls": False}),
     # Some of Mistral's models refuse even the ids that Bedrock gave their own calls.
     ("bedrock", _FAMILIES["mistral"], {"ids": r"[a-zA-Z0-9]{9}"}),
-    ("bedrock", r"amazon\.nova", {"in_results": _IMAGE, "after_results": _ANY_KIND}),
+    ("bedrock", r"amazon\.nova", {"in_results": (ImagePart,), "after_results": _ANY_KIND}),
     ("bedrock", r"claude-(v2|instant|3-(haiku|sonnet|opus|5-sonnet))", {"cache_markers": 0}),
 ]
 

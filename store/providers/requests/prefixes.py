@@ -10,12 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from store.providers.wire import Target
+from store.providers.entries import UNCHANGED, UNKNOWN, Target
 from store.values import Block
 
-# In place of a fingerprint: one that matches every prefix, and one that matches none.
-UNCHANGED = "unchanged"
-UNKNOWN = "unknown"
 THINKING = ("thinking", "redacted_thinking")
 _LOOKBACK = 20  # how many blocks the cache looks back from a marker
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from store.providers import formats
-from store.providers.parts import Entry, Part
+from store.providers import registry
+from store.providers.entries import Entry, Target
+from store.providers.interface import Format
+from store.providers.parts import Part, ThinkingPart, is_prefix_bound
 from store.providers.requests import families, prefixes
 from store.providers.requests.repairs import repaired
-from store.providers.wire import Format, Target
 from store.values import Block, ModelCall
 
 
@@ -21,13 +22,13 @@ def prepared(
     name: str, entries: Sequence[Entry], target: Target
 ) -> tuple[Format, list[Entry], Target, families.Accepts]:
     """If the target names no model, the request is taken to be for the one that replied last."""
-    format = formats.named(name)
+    format = registry.named(name)
     guessed = target.model is None
     if guessed and (model := _last_model(entries, format)):
         target = target._replace(model=model)
     rules = families.accepts(name, target.model, guessed=guessed)
     if target.alternate or (rules.alternate and not rules.user_first):
-        rules = replace(rules, alternate=True, user_first=True, after_results=frozenset())
+        rules = replace(rules, alternate=True, user_first=True, after_results=())
     return format, repaired(entries, format.stored, target, rules), target, rules
 
 
@@ -43,15 +44,15 @@ def _last_model(entries: Sequence[Entry], format: Format) -> str | None:
 
 def fingerprint(thinking: Part, entries: Sequence[Entry], target: Target) -> str:
     """Of the request that a reply with this bound thinking was made from."""
-    name = formats.of_stored(thinking.format).name
+    name = registry.of_stored(thinking.format).name
     return prefixes.fingerprint(render(name, entries, target), target)
 
 
 def replayed_thinking(turn: ModelCall, entries: Sequence[Entry], target: Target) -> list[Part]:
     """The bound thinking that was in the request for this turn."""
-    *_, last = (part for entry in entries for part in entry.parts if part.trait == "bound")
-    format = formats.of_stored(last.format)
+    *_, last = (part for entry in entries for part in entry.parts if is_prefix_bound(part))
+    format = registry.of_stored(last.format)
     if turn.provider != format.provider and families.family(turn.usage.model) != "claude":
         return []
     blocks = [block for each in render(format.name, entries, target) for block in each["content"]]
-    return [Part("thinking", raw=block) for block in blocks if prefixes.is_thinking(block)]
+    return [ThinkingPart(raw=block) for block in blocks if prefixes.is_thinking(block)]

@@ -10,11 +10,32 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import assert_never
 
+from store.providers.entries import Entry, Target, text_entry
 from store.providers.media import fitting
-from store.providers.parts import OPENING, UNSHOWN, Entry, Part, is_blank, outcome, said, words
+from store.providers.parts import (
+    OPENING,
+    UNSHOWN,
+    Attachment,
+    CallPart,
+    FieldsPart,
+    FilePart,
+    ImagePart,
+    OpaquePart,
+    Part,
+    ReasoningPart,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
+    attachments_in,
+    calls_in,
+    is_blank,
+    outcome,
+    without_raw,
+    words,
+)
 from store.providers.requests.families import Accepts, family
-from store.providers.wire import Target
 
 _ACKNOWLEDGED = "[Noted.]"
 _GO_ON = "[Go on.]"
@@ -51,19 +72,23 @@ def repaired(entries: Iterable[Entry], format: str, target: Target, rules: Accep
             else:
                 entry, following = _unpacked(calls.renamed(entry), rules)
                 if not rules.text_with_calls:
-                    entry.parts = [part for part in entry.parts if part.kind != "text"]
+                    entry.parts = [part for part in entry.parts if not isinstance(part, TextPart)]
                     if repaired and repaired[-1].role == "assistant" and not repaired[-1].results:
-                        repaired.append(said("user", _GO_ON))  # or the two would be merged
+                        repaired.append(text_entry("user", _GO_ON))  # or the two would be merged
             repaired.append(entry)
             if not following.parts:
                 continue
             entry = following
-        if follows_results and any(part.kind not in rules.after_results for part in entry.parts):
-            repaired.append(said("assistant", _ACKNOWLEDGED, passing=entry.passing))
+        if follows_results and any(
+            not isinstance(part, rules.after_results) for part in entry.parts
+        ):
+            repaired.append(
+                text_entry("assistant", _ACKNOWLEDGED, this_request_only=entry.this_request_only)
+            )
             follows_results = False
         repaired.append(entry)
     if rules.user_first and repaired and repaired[0].role == "assistant":
-        repaired.insert(0, said("user", OPENING))
+        repaired.insert(0, text_entry("user", OPENING))
     if not rules.ends_in_space and repaired:
         repaired[-1] = _without_last_space(repaired[-1])
     return repaired
@@ -76,7 +101,7 @@ def _without_last_space(entry: Entry) -> Entry:
     """
     *before, last = entry.parts
     was_stopped = entry.messages and entry.messages[0].stop_reason == "interrupted"
-    if not was_stopped or entry.results or last.kind != "text":
+    if not was_stopped or entry.results or not isinstance(last, TextPart):
         return entry
     return replace(entry, parts=[*before, last._replace(text=last.text.rstrip())])
 
@@ -88,16 +113,20 @@ def _in_format(entry: Entry, format: str, model: str | None, rules: Accepts) -> 
     if entry.role == "assistant":
         own = format if _can_read(entry, model, rules) else None
     elif rules.strict:
-        parts = [p.neutral() if p.kind == "text" else p for p in parts if p.kind != "fields"]
+        parts = [
+            without_raw(p) if isinstance(p, TextPart) else p
+            for p in parts
+            if not isinstance(p, FieldsPart)
+        ]
     results = []
     for result in entry.results:
         inner = tuple(_portable(result.parts, format, "tool"))
-        result = result if result.format == format else result.neutral()
+        result = result if result.format == format else without_raw(result)
         results.append(result if inner == result.parts else result._replace(parts=inner))
     kept = _portable(parts, own, entry.role)
-    if results and kept[-1].kind != "call" and not any(part.raw for part in kept):
+    if results and not isinstance(kept[-1], CallPart) and not any(part.raw for part in kept):
         # Claude may take a call for unanswered if another model's text follows it.
-        kept.sort(key=lambda part: part.kind == "call")
+        kept.sort(key=lambda part: isinstance(part, CallPart))
     return entry.showing(kept, results)
 
 
@@ -106,7 +135,7 @@ def _can_read(reply: Entry, model: str | None, rules: Accepts) -> bool:
     maker, reader = family(reply.model), family(model)
     if maker and reader:
         return maker == reader
-    thinks = any(part.kind in ("thinking", "reasoning") for part in reply.parts)
+    thinks = any(isinstance(part, ThinkingPart | ReasoningPart) for part in reply.parts)
     return not rules.strict and (rules.reasoning or not thinks)
 
 
@@ -115,31 +144,43 @@ def _portable(parts: Iterable[Part], format: str | None, role: str) -> list[Part
     for part in parts:
         if format and part.format == format:
             kept.append(part)
-        elif part.trait == "joins" and kept and kept[-1].kind == "text" and not kept[-1].raw:
-            kept[-1] = Part("text", kept[-1].text + part.text)
-        elif part.kind in ("text", "call", "image", "file"):
-            kept.append(part.neutral())
-        elif part.parts:
-            kept += _portable(part.parts, format, role)
-        elif part.kind == "private" and (part.text or role != "assistant"):
-            kept.append(Part("text", part.text or UNSHOWN))
+            continue
+        match part:
+            case TextPart(joins=True) if (
+                kept and isinstance(kept[-1], TextPart) and not kept[-1].raw
+            ):
+                kept[-1] = TextPart(kept[-1].text + part.text)
+            case TextPart() | CallPart() | ImagePart() | FilePart():
+                kept.append(without_raw(part))
+            case OpaquePart() | ResultPart() if part.parts:
+                kept += _portable(part.parts, format, role)
+            case OpaquePart() if part.text or role != "assistant":
+                kept.append(TextPart(part.text or UNSHOWN))
+            case OpaquePart() | ResultPart() | ThinkingPart() | ReasoningPart() | FieldsPart():
+                pass
+            case _:
+                assert_never(part)
     kept = [part for part in kept if not is_blank(part)]
     for part in kept:
-        if part.kind not in ("fields", "reasoning"):
+        if not isinstance(part, FieldsPart | ReasoningPart):
             return kept
     return []  # it says nothing
 
 
 def _unpacked(entry: Entry, rules: Accepts) -> tuple[Entry, Entry]:
     """Attachments that a result may not hold follow it, as a user's message."""
-    if not any(part.media for result in entry.results for part in result.parts):
+    if not attachments_in(entry.results):
         return entry, Entry("user", ())
-    results, moved = [], []
+
+    def must_move(part: Part) -> bool:
+        return isinstance(part, Attachment) and not isinstance(part, rules.in_results)
+
+    results: list[ResultPart] = []
+    moved: list[Part] = []
     for result in entry.results:
-        outside = [p for p in result.parts if p.media and p.kind not in rules.in_results]
-        if outside:
-            inside = tuple(p for p in result.parts if not p.media or p.kind in rules.in_results)
-            result = result._replace(parts=inside or (Part("text", _ATTACHED),))
+        if outside := [part for part in result.parts if must_move(part)]:
+            inside = tuple(part for part in result.parts if not must_move(part))
+            result = result._replace(parts=inside or (TextPart(_ATTACHED),))
         results.append(result)
         moved += outside
     return entry.showing(entry.parts, results), Entry("user", moved)
@@ -148,14 +189,16 @@ def _unpacked(entry: Entry, rules: Accepts) -> tuple[Entry, Entry]:
 def _told(entry: Entry) -> tuple[Entry, Entry]:
     """A reply and its results with the calls put into words."""
     reply = [
-        Part("text", f"[Called {part.name} with {part.text}]") if part.kind == "call" else part
+        TextPart(f"[Called {part.name} with {part.arguments}]")
+        if isinstance(part, CallPart)
+        else part
         for part in entry.parts
-        if part.kind != "thinking"
+        if not isinstance(part, ThinkingPart)
     ]
     answer: list[Part] = []
     for result in entry.results:
-        answer.append(Part("text", f"[Result] {outcome(result, words(result.parts))}"))
-        answer += (part for part in result.parts if part.media)
+        answer.append(TextPart(f"[Result] {outcome(result, words(result.parts))}"))
+        answer += (part for part in result.parts if isinstance(part, Attachment))
     return entry.showing(reply, ()), Entry("user", answer)
 
 
@@ -173,16 +216,16 @@ class _Calls:
         if self._rules.ids_repeat:
             self._taken.clear()
             self._repeats.clear()
-        calls: dict[str, deque[Part]] = defaultdict(deque)
+        calls: dict[str, deque[CallPart]] = defaultdict(deque)
         parts = []
         for part in entry.parts:
-            if part.kind == "call":
+            if isinstance(part, CallPart):
                 waiting = calls[part.id]
                 id, name = self._id(part.id), self._name(part.name)
                 if (id, name) != (part.id, part.name):
                     part = part._replace(id=id, name=name)
-                if has_odd_key(part.text, self._rules):
-                    part = part._replace(text=json.dumps({"arguments": part.text}))
+                if has_odd_key(part.arguments, self._rules):
+                    part = part._replace(arguments=json.dumps({"arguments": part.arguments}))
                 waiting.append(part)
             parts.append(part)
         results = []
@@ -220,7 +263,7 @@ def has_odd_key(written: str, rules: Accepts) -> bool:
     return bool(rules.odd_keys and re.search(rf'[{{,]\s*"({rules.odd_keys})"\s*:', written))
 
 
-def in_call_order(entry: Entry) -> Sequence[tuple[Part, Part]]:
+def in_call_order(entry: Entry) -> Sequence[tuple[CallPart, ResultPart]]:
     """Each call of a repaired entry with its result, for an API that pairs them by position."""
     results = {result.id: result for result in entry.results}
-    return [(part, results[part.id]) for part in entry.parts if part.kind == "call"]
+    return [(call, results[call.id]) for call in calls_in(entry.parts)]

@@ -7,8 +7,14 @@ from typing import Any
 from store import inputs, providers
 from store.errors import InvalidInputError
 from store.providers import usage
-from store.providers.reading import response_id
-from store.providers.streams import anthropic, bedrock, chat, frameworks, gemini, ollama, responses
+from store.providers.anthropic import stream as anthropic
+from store.providers.bedrock import stream as bedrock
+from store.providers.frameworks import streams as frameworks
+from store.providers.gemini import stream as gemini
+from store.providers.ollama import stream as ollama
+from store.providers.openai_chat import stream as chat
+from store.providers.openai_responses import stream as responses
+from store.providers.parse import response_id
 from store.providers.streams.assembler import Assembler
 from store.values import Block, ModelCall, ParsedMessage
 

@@ -3,9 +3,10 @@
 from typing import Any
 
 from store import inputs
-from store.providers import attachments
-from store.providers.parts import Part, call_id, field, filled
-from store.providers.wire import Format
+from store.providers.blocks import call_id, field, filled
+from store.providers.interface import Format
+from store.providers.media import attachments
+from store.providers.parts import Part, ResultPart, TextPart
 from store.values import Block
 
 FORMAT = "mcp"
@@ -60,17 +61,17 @@ def read(blocks: list[Block]) -> list[Part]:
 def _read(block: Block) -> Part:
     match block:
         case {"type": "mcp_result", "id": id, "content": list(content), "is_error": failed}:
-            return Part("result", id=call_id(id), is_error=failed, parts=tuple(read(content)))
+            return ResultPart(call_id(id), tuple(read(content)), failed)
         case {"resource": {"text": str(text)}}:
-            return Part("text", text)
+            return TextPart(text)
         case {"resource": dict(file)} | ({"data": _} as file):
             type = file.get("mimeType") or file.get("mime_type")
             return attachments.part_of(
                 attachments.inline(type, file.get("blob") or file.get("data"))
             )
         case {"uri": str(uri)}:
-            return Part("text", f"{block.get('name') or 'Link'}: {uri}")
-    return Part("text", field(block, "text", str, "A text block"))
+            return TextPart(f"{block.get('name') or 'Link'}: {uri}")
+    return TextPart(field(block, "text", str, "A text block"))
 
 
 def _result_block(id: str, content: list[Block], failed: bool) -> Block:

@@ -7,10 +7,21 @@ from typing import Any
 
 from store import inputs
 from store.errors import InvalidInputError
-from store.providers import formats, parts, usage
-from store.providers.formats import anthropic, chat, gemini, mcp, ollama
-from store.providers.parts import Part, blocks_in, filled
-from store.providers.wire import Format, Said
+from store.providers import anthropic, gemini, ollama, parts, registry, usage
+from store.providers import openai_chat as chat
+from store.providers.blocks import blocks_in, filled, without_parsed
+from store.providers.frameworks import mcp
+from store.providers.interface import Format, Said
+from store.providers.parts import (
+    CallPart,
+    FieldsPart,
+    Part,
+    ReasoningPart,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
+    inner_parts,
+)
 from store.values import (
     Block,
     Message,
@@ -28,13 +39,13 @@ _LONGEST_RESPONSE_ID = 2000
 
 def parts_of(content: str | list[Block], format: str | None) -> list[Part]:
     if isinstance(content, str):
-        return [Part("text", content)]
-    return formats.of_stored(format).read(content)
+        return [TextPart(content)]
+    return registry.of_stored(format).read(content)
 
 
 def has_items(format: str | None) -> bool:
     """Whether replies that follow each other in this stored format are pieces of one."""
-    return formats.of_stored(format).has_items
+    return registry.of_stored(format).has_items
 
 
 def is_blank(body: ParsedMessage) -> bool:
@@ -42,7 +53,9 @@ def is_blank(body: ParsedMessage) -> bool:
     if body.text and not body.text.isspace():
         return False
     said = parts_of(body.blocks or [], body.format)
-    return all(parts.is_blank(part) or part.kind in ("fields", "reasoning") for part in said)
+    return all(
+        parts.is_blank(part) or isinstance(part, FieldsPart | ReasoningPart) for part in said
+    )
 
 
 def read_content(role: Role, content: object, format: str | None = None) -> ParsedMessage:
@@ -58,7 +71,7 @@ def read_content(role: Role, content: object, format: str | None = None) -> Pars
         return _in_framework(role, _plain(content, "content"), stated)
     blocks = blocks_in(_plain(content, "content"), "content")
     if role == "assistant":
-        blocks = parts.without_parsed(blocks)
+        blocks = without_parsed(blocks)
     return _body(Said(role, blocks, _format_of(blocks, stated, stated).stored))
 
 
@@ -110,7 +123,7 @@ def read_response(
     if isinstance(response, Mapping) and hasattr(response.get("stream"), "__iter__"):
         raise _not_whole()
     data = _plain(_unwrapped(response), "response")
-    for each in ([stated] if stated else formats.ALL) if isinstance(data, dict) else ():
+    for each in ([stated] if stated else registry.ALL) if isinstance(data, dict) else ():
         if not whole and each.is_event(data):
             raise _not_whole()
         if each.read_response and each.owns_response(data):
@@ -120,7 +133,7 @@ def read_response(
                 break  # it has nothing of a response but one key
             return body, turn
     raise InvalidInputError(
-        f"response is not a whole reply in the format of {format or f'any of: {formats.NAMES}'}. "
+        f"response is not a whole reply in the format of {format or f'any of: {registry.NAMES}'}. "
         "Store a stream with `add_stream`, and plain text with `add`."
     )
 
@@ -154,7 +167,7 @@ def read_usage(report: object, model: str | None = None, format: str | None = No
     """Any provider's usage, as an object or a dict, or our own `Usage`."""
     stated = _stated(format)
     turn = usage.read_usage(report, model)
-    if stated and turn.provider in (None, *(each.provider for each in formats.ALL)):
+    if stated and turn.provider in (None, *(each.provider for each in registry.ALL)):
         turn.provider = stated.provider or turn.provider  # a host that showed itself stands
     return turn
 
@@ -217,22 +230,22 @@ def _described(function: Any) -> Block:
 
 
 def _stated(format: str | None) -> Format | None:
-    return None if format is None else formats.named(format)
+    return None if format is None else registry.named(format)
 
 
 def _unwrapped(value: object) -> object:
     if isinstance(value, dict):
         return value
-    found = (format.unwrap(value) for format in formats.ALL if format.unwrap)
+    found = (format.unwrap(value) for format in registry.ALL if format.unwrap)
     return next(filter(None, found), value)
 
 
 def _plain(value: object, what: str) -> Any:
-    return inputs.plain(value, what, binary=formats.BINARY)
+    return inputs.plain(value, what, binary=registry.BINARY)
 
 
 def _is_attachment(value: Any) -> bool:
-    return isinstance(value, dict) and any(format.is_attachment(value) for format in formats.ALL)
+    return isinstance(value, dict) and any(format.is_attachment(value) for format in registry.ALL)
 
 
 def _is_content(values: list[Any]) -> bool:
@@ -254,8 +267,8 @@ def _is_content(values: list[Any]) -> bool:
 
 def _format_of(blocks: list[Block], usual: Format | None, stated: Format | None) -> Format:
     """The format that knows the most of these blocks. The rest may be of types new to us."""
-    known = {format.name: [*map(format.knows_block, blocks)] for format in formats.ALL}
-    best = stated or max(formats.ALL, key=lambda f: (sum(known[f.name]), f is usual))
+    known = {format.name: [*map(format.knows_block, blocks)] for format in registry.ALL}
+    best = stated or max(registry.ALL, key=lambda f: (sum(known[f.name]), f is usual))
     if any(
         any(others) and not own
         for own, *others in zip(known[best.name], *known.values(), strict=True)
@@ -268,7 +281,7 @@ def _format_of(blocks: list[Block], usual: Format | None, stated: Format | None)
     if blocks and not stated and not any(known[best.name]):
         raise InvalidInputError(
             "A message's blocks are in no provider's form that is known. If they are of a new "
-            f"type, say whose with format=, which is one of: {formats.NAMES}."
+            f"type, say whose with format=, which is one of: {registry.NAMES}."
         )
     return best
 
@@ -277,7 +290,7 @@ def _owner(message: Block, stated: Format | None) -> Format | None:
     """Reading one format's message as another's would lose the fields that are its own."""
     if stated and stated.owns_message(message):
         return stated
-    found = next((format for format in formats.ALL if format.owns_message(message)), None)
+    found = next((format for format in registry.ALL if format.owns_message(message)), None)
     # Ollama's messages are a kind of Chat Completions'.
     if stated and found and not (found is chat.WIRE and stated.read is chat.read):
         raise InvalidInputError(f"A message is in the format '{found.name}', not '{stated.name}'.")
@@ -291,7 +304,7 @@ def _read_message(
     role, content = message.get("role"), message.get("content")
     if owner is None and role is None:
         raise InvalidInputError(
-            f"A message has no 'role', and is in none of these formats: {formats.NAMES}."
+            f"A message has no 'role', and is in none of these formats: {registry.NAMES}."
         )
     if owner and owner.unwrap and owner.read_message:
         return owner.read_message(message)
@@ -301,7 +314,7 @@ def _read_message(
     if isinstance(content, list) and (is_bare or owner is None):
         found = _format_of(blocks_in(content, "content"), usual, stated)
         if is_bare or found.read_message is None:
-            blocks = parts.without_parsed(content) if role == "assistant" else content
+            blocks = without_parsed(content) if role == "assistant" else content
             return [Said(inputs.role(role), blocks, found.stored)]
         # Text blocks alone beside other fields, such as a `name`, are Chat Completions'.
         owner = chat.WIRE if all(map(chat.WIRE.knows_block, content)) else found
@@ -314,7 +327,7 @@ def tool_calls(message: Message) -> tuple[ToolCall, ...]:
     return tuple(
         ToolCall(part.id, part.name, parts.arguments(part))
         for part in parts_of(message.content, message.format)
-        if part.kind == "call"
+        if isinstance(part, CallPart)
     )
 
 
@@ -323,12 +336,12 @@ def tool_uses(said: list[Part]) -> tuple[tuple[ParsedCall, ...], tuple[ParsedRes
     calls = tuple(
         ParsedCall(part.id, part.name, json.dumps(parts.arguments(part), ensure_ascii=False))
         for part in said
-        if part.kind == "call"
+        if isinstance(part, CallPart)
     )
     results = tuple(
         ParsedResult(part.id, part.is_error, parts.words(part.parts) if len(said) > 1 else None)
         for part in said
-        if part.kind == "result"
+        if isinstance(part, ResultPart)
     )
     return calls, results
 
@@ -343,8 +356,12 @@ def _body(message: Said) -> ParsedMessage:
     calls, results = tool_uses(said)
     if results and not calls:
         role = "tool"
-    if role != "assistant" and any(part.kind in ("call", "thinking") for part in said):
+    if role != "assistant" and any(isinstance(part, CallPart | ThinkingPart) for part in said):
         raise InvalidInputError("Only a message with role='assistant' can call a tool or think.")
-    if any(inner.kind in ("call", "result", "thinking") for part in said for inner in part.parts):
+    if any(
+        isinstance(inner, CallPart | ResultPart | ThinkingPart)
+        for part in said
+        for inner in inner_parts(part)
+    ):
         raise InvalidInputError("A tool result can hold only text and attachments.")
     return ParsedMessage(role, parts.words(said), blocks, format, calls, results)

@@ -7,9 +7,9 @@ from typing import Any
 
 from store.errors import InvalidInputError
 from store.providers import usage
-from store.providers.formats import langchain, pydantic_ai
+from store.providers.frameworks import langchain, pydantic_ai
+from store.providers.interface import Format
 from store.providers.streams.assembler import Assembler, update
-from store.providers.wire import Format
 from store.values import Block, ModelCall
 
 

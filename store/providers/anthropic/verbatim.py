@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from store.providers.formats import anthropic
-from store.providers.parts import Entry
+from store.providers import anthropic
+from store.providers.entries import Entry, Target
 from store.providers.requests import families, prefixes
 from store.providers.requests.repairs import repaired
-from store.providers.wire import Target
 from store.values import Block, Message
 
 _RULES = families.accepts(anthropic.FORMAT, None)

@@ -6,26 +6,37 @@ boto3 takes media as bytes. They are stored as base64, and rendered as bytes aga
 import base64
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, assert_never
 
 from store import inputs
-from store.providers import attachments
+from store.providers.blocks import blocks_in, call_id, field
+from store.providers.entries import Entry, Target
+from store.providers.interface import Format, Reply, Said, stop_reason
+from store.providers.media import attachments
 from store.providers.parts import (
     NO_OUTPUT,
-    Entry,
+    Attachment,
+    CallPart,
+    FieldsPart,
+    FilePart,
+    ImagePart,
     Media,
+    OpaquePart,
     Part,
+    ReasoningPart,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
     arguments,
-    blocks_in,
-    call_id,
-    field,
+    calls_in,
     outcome,
+    text_of,
+    without_raw,
     words,
 )
 from store.providers.requests import prefixes
 from store.providers.requests.families import Accepts
 from store.providers.requests.repairs import has_odd_key
-from store.providers.wire import Format, Reply, Said, Target, stop_reason
 from store.values import Block, StopReason
 
 FORMAT = "bedrock"
@@ -97,12 +108,17 @@ def read(blocks: list[Block]) -> list[Part]:
     parts = [_read(block) for block in blocks if block and "cachePoint" not in block]
     is_cited = any("citationsContent" in block for block in blocks)
     # Nova runs some tools itself, and their calls and results come in one reply.
-    hosted = {p.id for p in parts if p.raw and p.kind == "call" and _is_hosted(p.raw["toolUse"])}
+    hosted = {p.id for p in calls_in(parts) if p.raw and _is_hosted(p.raw["toolUse"])}
     for number, part in enumerate(parts):
-        if part.id in hosted:
-            parts[number] = Part("private", "", FORMAT, part.raw)
-        elif is_cited and number and part.kind == "text" == parts[number - 1].kind:
-            parts[number] = part._replace(trait="joins")
+        if isinstance(part, CallPart | ResultPart) and part.id in hosted:
+            parts[number] = OpaquePart(FORMAT, part.raw)
+        elif (
+            is_cited
+            and number
+            and isinstance(part, TextPart)
+            and isinstance(parts[number - 1], TextPart)
+        ):
+            parts[number] = part._replace(joins=True)
     return parts
 
 
@@ -113,37 +129,37 @@ def _is_hosted(call: Block) -> bool:
 def _read(block: Block) -> Part:
     match block:
         case {"text": _}:
-            return Part("text", field(block, "text", str, "A text block"))
+            return TextPart(field(block, "text", str, "A text block"))
         case {"json": value}:
-            return Part("text", inputs.encode(value, "A json block"), FORMAT, block)
+            return TextPart(inputs.encode(value, "A json block"), FORMAT, block)
         case {"guardContent": {"text": {"text": str(text)}}}:
-            return Part("text", text, FORMAT, block)
+            return TextPart(text, FORMAT, block)
         case {"citationsContent": {"content": list(cited)}}:
-            return Part("text", "".join(_texts(cited)))
+            return TextPart("".join(_texts(cited)))
         case {"searchResult": {"content": list(found)}}:
-            return Part("private", "\n".join(_texts(found)), FORMAT, block)
+            return OpaquePart(FORMAT, block, "\n".join(_texts(found)))
         case {"toolUse": call}:
             what = "A toolUse block"
             id, name = call_id(field(call, "toolUseId", str, what)), field(call, "name", str, what)
             written = call.get("input", {})  # it is text if it was cut off
             written = written if isinstance(written, str) else inputs.encode(written, what)
-            return Part("call", written, FORMAT, block, id, name)
+            return CallPart(id, name, written, FORMAT, block)
         case {"toolResult": result}:
             id = call_id(field(result, "toolUseId", str, "A toolResult block"))
             inner = tuple(read(blocks_in(result.get("content", []), "A toolResult's content")))
-            return Part("result", "", FORMAT, block, id, "", result.get("status") == "error", inner)
+            return ResultPart(id, inner, result.get("status") == "error", FORMAT, block)
         case {
             "reasoningContent": {"reasoningText": {"signature": seal}} | {"redactedContent": seal}
         } if seal:
-            return Part("thinking", "", FORMAT, block, trait="bound")
+            return ThinkingPart(FORMAT, block, prefix_bound=True)
         case {"reasoningContent": _}:
-            return Part("thinking")  # nobody takes it back unsigned
+            return ThinkingPart()  # nobody takes it back unsigned
     for kind in _MEDIA:
         if kind in block:
             media = _media(field(block, kind, dict, f"A {kind} block"), kind)
             part = attachments.part_of(media, FORMAT, block)
-            return part if _kind(media) == kind or media.held else part.neutral()
-    return Part("private", "", FORMAT, block)
+            return part if _kind(media) == kind or media.held else without_raw(part)
+    return OpaquePart(FORMAT, block)
 
 
 def _texts(blocks: list[Any]) -> Iterator[str]:
@@ -189,7 +205,7 @@ def render(entries: list[Entry], target: Target, rules: Accepts) -> list[Block]:
                 made_after.append(entry.fingerprint)
             if any("document" in b for b in blocks) and not any("text" in b for b in blocks):
                 blocks.insert(0, {"text": _DOCUMENT})  # a document needs text beside it
-        passing += len(blocks) if entry.passing else 0
+        passing += len(blocks) if entry.this_request_only else 0
         if messages and messages[-1]["role"] == entry.role:
             messages[-1]["content"] += blocks
         else:
@@ -219,19 +235,23 @@ class _Writer:
         self._names: set[str] = set()
 
     def block(self, part: Part) -> Block:
-        if part.kind == "text":
-            match part.raw:
-                case {"guardContent": {"text": guarded}}:
-                    return {"guardContent": {"text": guarded | {"text": part.text}}}
-            return {"text": part.text}
-        if part.kind == "call":
-            return {"toolUse": {"toolUseId": part.id, "name": part.name, "input": arguments(part)}}
-        if part.media:
-            return self._attachment(part, part.media)
-        block: Block = _with_bytes(part.raw)
-        return block
+        match part:
+            case TextPart(raw={"guardContent": {"text": guarded}}):
+                return {"guardContent": {"text": guarded | {"text": part.text}}}
+            case TextPart():
+                return {"text": part.text}
+            case CallPart():
+                call = {"toolUseId": part.id, "name": part.name, "input": arguments(part)}
+                return {"toolUse": call}
+            case ImagePart() | FilePart():
+                return self._attachment(part)
+            case OpaquePart() | ThinkingPart() | ReasoningPart() | ResultPart() | FieldsPart():
+                block: Block = _with_bytes(part.raw)
+                return block
+            case _:
+                assert_never(part)
 
-    def result(self, result: Part) -> Block:
+    def result(self, result: ResultPart) -> Block:
         content = [self._inner(part) for part in result.parts] or [{"text": NO_OUTPUT}]
         block = {"toolUseId": result.id, "content": content}
         was_flagged = result.raw and "status" in result.raw["toolResult"]
@@ -243,13 +263,16 @@ class _Writer:
         return {"toolResult": block}
 
     def _inner(self, part: Part) -> Block:
+        if not isinstance(part, TextPart):
+            return self.block(part)
         raw = part.raw or {}
-        is_whole = isinstance(raw.get("json"), dict) and _read(raw).text == part.text
+        is_whole = isinstance(raw.get("json"), dict) and text_of(_read(raw)) == part.text
         if is_whole and not has_odd_key(part.text, self._rules):
             return raw
-        return self.block(part.neutral() if part.kind == "text" else part)
+        return {"text": part.text}
 
-    def _attachment(self, part: Part, media: Media) -> Block:
+    def _attachment(self, part: Attachment) -> Block:
+        media = part.media
         if part.raw:
             kind = next(kind for kind in _MEDIA if kind in part.raw)
             file = dict(part.raw[kind])

@@ -1,12 +1,14 @@
 """Ollama's own API. Its messages are stored in Chat Completions form, which Ollama speaks too."""
 
 from store.errors import InvalidInputError
-from store.providers import attachments
-from store.providers.formats import chat
-from store.providers.parts import UNSHOWN, Entry, arguments, field, outcome, words
+from store.providers import openai_chat as chat
+from store.providers.blocks import field
+from store.providers.entries import Entry, Target, system_text
+from store.providers.interface import Format, Reply, Said, stop_reason
+from store.providers.media import attachments
+from store.providers.parts import UNSHOWN, Attachment, ReasoningPart, arguments, outcome, words
 from store.providers.requests.families import Accepts
 from store.providers.requests.repairs import in_call_order
-from store.providers.wire import Format, Reply, Said, Target, stop_reason, system_text
 from store.values import Block, StopReason
 
 FORMAT = "ollama"
@@ -73,11 +75,13 @@ def render(entries: list[Entry], target: Target, _rules: Accepts) -> list[Block]
         if entry.plain:
             continue
         for part in entry.parts:
-            if part.kind == "reasoning":
+            if isinstance(part, ReasoningPart):
                 message["thinking"] = part.text
-            elif part.media and attachments.image_type(part.media.data):
+            elif isinstance(part, Attachment) and attachments.image_type(part.media.data):
                 message.setdefault("images", []).append(part.media.data)
-            elif part.media:  # the client would try it as the name of a file to send
+            elif isinstance(
+                part, Attachment
+            ):  # the client would try it as the name of a file to send
                 message["content"] = f"{message['content']}\n{UNSHOWN}".lstrip()
         for call, result in in_call_order(entry):
             function = {"name": call.name, "arguments": arguments(call)}

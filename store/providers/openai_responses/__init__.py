@@ -5,23 +5,30 @@ from datetime import timedelta
 from typing import Any
 
 from store import inputs
-from store.providers import attachments
+from store.providers.blocks import blocks_in, call_id, field, read_inner, without_parsed
+from store.providers.entries import Entry, Target, system_text
+from store.providers.interface import Format, Reply, Said, stop_reason
+from store.providers.media import attachments
 from store.providers.parts import (
-    Entry,
+    Attachment,
+    CallPart,
+    ImagePart,
     Media,
+    OpaquePart,
     Part,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
     arguments_text,
-    bare,
-    blocks_in,
-    call_id,
-    field,
+    attachments_in,
+    calls_in,
+    essentials,
     outcome,
-    read_inner,
-    without_parsed,
+    results_in,
+    text_of,
     words,
 )
 from store.providers.requests.families import Accepts
-from store.providers.wire import Format, Reply, Said, Target, stop_reason, system_text
 from store.values import Block, StopReason
 
 FORMAT = "responses"
@@ -107,10 +114,15 @@ def items(role: str, content: str | list[Block]) -> list[Block]:
 def read(blocks: list[Block]) -> list[Part]:
     parts = [part for block in blocks for part in _read(block)]
     # A hosted tool's call and output come in one reply, and are none of the caller's business.
-    hosted = {part.id for part in parts if part.kind == "result"}
+    hosted = {result.id for result in results_in(parts)}
     if hosted:
-        hosted &= {p.id for p in parts if p.kind == "call" and _type(p) not in _CALLERS_OWN}
-    return [Part("private", "", FORMAT, p.raw) if p.id in hosted else p for p in parts]
+        hosted &= {call.id for call in calls_in(parts) if _type(call) not in _CALLERS_OWN}
+    return [
+        OpaquePart(FORMAT, part.raw)
+        if isinstance(part, CallPart | ResultPart) and part.id in hosted
+        else part
+        for part in parts
+    ]
 
 
 def _type(part: Part) -> object:
@@ -122,20 +134,20 @@ def _read(block: Block) -> list[Part]:
         content = read_inner(block["content"], read)
         if block["role"] != "assistant":
             return content
-        return [Part("text", "".join(p.text for p in content if p.kind == "text"), FORMAT, block)]
+        return [
+            TextPart("".join(p.text for p in content if isinstance(p, TextPart)), FORMAT, block)
+        ]
     if "type" not in block and "id" in block:  # a reference to an item that OpenAI holds
-        return [Part("private", "", FORMAT, block)]
+        return [OpaquePart(FORMAT, block)]
     return [_read_typed(block, field(block, "type", str, "An item"))]
 
 
 def _read_typed(block: Block, kind: str) -> Part:
     if kind in _TEXTS or kind == "text":
-        return Part(
-            "text", field(block, _TEXTS.get(kind, kind), str, "A text block"), FORMAT, block
-        )
+        return TextPart(field(block, _TEXTS.get(kind, kind), str, "A text block"), FORMAT, block)
     if kind in ("input_image", "computer_screenshot"):
         field(block, "image_url", str | None, "An image block")
-        return attachments.image_part(_media(block), FORMAT, block)
+        return ImagePart(_media(block), FORMAT, block)
     if kind == "input_file":
         return attachments.file_part(_media(block), FORMAT, block)
     if kind in ("function_call", "function_call_output"):
@@ -144,13 +156,13 @@ def _read_typed(block: Block, kind: str) -> Part:
         id = call_id(block["call_id"])
         if kind.endswith("_call"):
             name = str(block.get("name") or kind.removesuffix("_call"))
-            return Part("call", _arguments(block), FORMAT, block, id, name)
+            return CallPart(id, name, _arguments(block), FORMAT, block)
         if kind.endswith(("_call_output", "tool_search_output")):
             failed = bool(block.get("is_error"))
-            return Part("result", "", FORMAT, block, id, "", failed, _output(block))
+            return ResultPart(id, _output(block), failed, FORMAT, block)
     if "content" in block and not block.get("id") and not _is_item(block):
-        return Part("private")  # older databases hold LangChain's messages here, which are no items
-    return Part("thinking" if kind == "reasoning" else "private", "", FORMAT, block)
+        return OpaquePart()  # older databases hold LangChain's messages here, which are no items
+    return ThinkingPart(FORMAT, block) if kind == "reasoning" else OpaquePart(FORMAT, block)
 
 
 def _media(block: Block) -> Media:
@@ -170,7 +182,7 @@ def _arguments(call: Block) -> str:
 def _output(item: Block) -> tuple[Part, ...]:
     output = item.get("output", item.get("tools"))
     if isinstance(output, dict) and output.get("type") == "computer_screenshot":
-        return (attachments.image_part(_media(output), FORMAT, output),)
+        return (ImagePart(_media(output), FORMAT, output),)
     is_content = isinstance(output, list) and all(
         isinstance(block, dict) and block.get("type") in ("text", *_CONTENT) for block in output
     )
@@ -193,9 +205,9 @@ def render(entries: list[Entry], target: Target, _rules: Accepts) -> list[Block]
         elif entry.role == "user":
             rendered.append({"role": "user", "content": _content(entry.parts)})
         else:
-            calls: dict[str, tuple[int, Part]] = {}
+            calls: dict[str, tuple[int, CallPart]] = {}
             for part in _sendable(entry, target):
-                if part.kind == "call":
+                if isinstance(part, CallPart):
                     calls[part.id] = len(rendered), part
                 rendered.append(_item(part))
             for result in entry.results:
@@ -209,8 +221,8 @@ def _sendable(reply: Entry, target: Target) -> list[Part]:
     """An expired container is rejected, and so is reasoning without the item that it led to."""
     kept = list(reply.parts)
     if any(map(_has_container, kept)) and reply.is_older(_CONTAINER_LIFE, target.now):
-        return bare(kept)
-    while kept and kept[-1].kind == "thinking":
+        return essentials(kept)
+    while kept and isinstance(kept[-1], ThinkingPart):
         kept.pop()
     return kept
 
@@ -228,32 +240,33 @@ def _item(part: Part) -> Block:
         for key, value in part.raw.items()
         if key not in _NOT_SENT and (key, value) != ("id", _NO_ID)
     }
-    if part.kind == "call":
+    if isinstance(part, CallPart):
         if raw and raw["type"] != "function_call":
             return raw | {"call_id": part.id} | ({"name": part.name} if "name" in raw else {})
         return (raw or {}) | _function_call(part)
-    if raw and part.kind != "text":
+    if raw and not isinstance(part, TextPart):
         return raw
+    text = text_of(part)
     if not raw or "role" not in raw:
-        return {"role": "assistant", "content": part.text}
+        return {"role": "assistant", "content": text}
     raw = {key: value for key, value in raw.items() if key in _MESSAGE_FIELDS}
     is_output = isinstance(raw["content"], str) or all(
         block.get("type") in ("output_text", "refusal") for block in raw["content"]
     )
-    if not is_output or _read(raw)[0].text != part.text:
+    if not is_output or words(_read(raw)) != text:
         # The item keeps its id, which ties it to its reasoning.
-        return raw | {"content": [{"type": "output_text", "text": part.text, "annotations": []}]}
+        return raw | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
     if isinstance(raw["content"], str):
         return raw
     return raw | {"content": [block for block in raw["content"] if block.get("text") != ""]}
 
 
-def _function_call(call: Part) -> Block:
+def _function_call(call: CallPart) -> Block:
     item = {"type": "function_call", "call_id": call.id, "name": call.name}
     return item | {"arguments": arguments_text(call)}
 
 
-def _answered(item: Block, call: Part, result: Part) -> tuple[Block, Block]:
+def _answered(item: Block, call: CallPart, result: ResultPart) -> tuple[Block, Block]:
     """A call's item and its output, of types that match."""
     raw = result.raw or {}
     if item["type"] not in _CALLERS_OWN:
@@ -272,36 +285,41 @@ def _answered(item: Block, call: Part, result: Part) -> tuple[Block, Block]:
     return item, output
 
 
-def _is_intact(result: Part, raw: Block) -> bool:
+def _is_intact(result: ResultPart, raw: Block) -> bool:
     """Whether a result has all its parts. Its screenshot may have been shrunk."""
-    return [part[:2] for part in _output(raw)] == [part[:2] for part in result.parts]
+    return [(type(p), text_of(p)) for p in _output(raw)] == [
+        (type(p), text_of(p)) for p in result.parts
+    ]
 
 
-def _with_screenshot(raw: Block, result: Part) -> Block:
-    if not any(part.media for part in result.parts):
+def _with_screenshot(raw: Block, result: ResultPart) -> Block:
+    if not (images := attachments_in(result.parts)):
         return raw
     if isinstance(raw["output"], list):
         return raw | {"output": _content(result.parts)}
-    return raw | {"output": attachments.written_into(raw["output"], result.parts[0].media)}
+    return raw | {"output": attachments.written_into(raw["output"], images[0].media)}
 
 
 def _content(parts: Sequence[Part]) -> str | list[Block]:
-    if all(part.kind == "text" and part.raw is None for part in parts):
+    if all(isinstance(part, TextPart) and part.raw is None for part in parts):
         return words(parts)
     return [*map(_block, parts)]
 
 
 def _block(part: Part) -> Block:
-    raw, media = part.raw or {}, part.media
-    if part.kind == "text":
+    raw = part.raw or {}
+    if isinstance(part, TextPart):
         own = raw if raw.get("type") == "input_text" else {}
         return own | {"type": "input_text", "text": part.text}
+    if not isinstance(part, Attachment):
+        return raw
+    media = part.media
     if raw.get("type") == "computer_screenshot":
         raw = raw | {"type": "input_image", "detail": "auto"}
-    if raw or not media:
+    if raw:
         return attachments.written_into(raw, media)
     url = attachments.url_of(media)
-    if part.kind == "image":
+    if isinstance(part, ImagePart):
         return {"type": "input_image", "image_url": url, "detail": "auto"}
     if media.data:
         return {"type": "input_file", "filename": attachments.file_name(media), "file_data": url}

@@ -2,26 +2,35 @@
 
 import base64
 from collections.abc import Iterable
+from typing import assert_never
 
 from store import inputs
-from store.providers import attachments
+from store.providers.blocks import blocks_in, call_id, field, filled, read_inner, without_parsed
+from store.providers.entries import Entry, Target
+from store.providers.interface import Format, Reply, Said, stop_reason
+from store.providers.media import attachments
 from store.providers.parts import (
-    Entry,
+    Attachment,
+    CallPart,
+    FieldsPart,
+    FilePart,
+    ImagePart,
     Media,
+    OpaquePart,
     Part,
+    ReasoningPart,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
     arguments,
-    blocks_in,
-    call_id,
-    field,
-    filled,
-    read_inner,
-    without_parsed,
+    attachments_in,
+    calls_in,
+    text_of,
     words,
 )
 from store.providers.requests import prefixes
 from store.providers.requests.families import Accepts
 from store.providers.requests.prefixes import THINKING
-from store.providers.wire import Format, Reply, Said, Target, stop_reason
 from store.values import Block, StopReason
 
 FORMAT = "anthropic"
@@ -104,11 +113,11 @@ def read(blocks: list[Block]) -> list[Part]:
             continue
         part = _read(block)
         # Citations split a sentence into several blocks.
-        if part.kind == "text" and number and blocks[number - 1].get("type") == "text":
+        if isinstance(part, TextPart) and number and blocks[number - 1].get("type") == "text":
             is_cited = any(
                 each.get("citations") for each in blocks[max(number - 2, 0) : number + 2]
             )
-            part = part._replace(trait="joins") if is_cited else part
+            part = part._replace(joins=True) if is_cited else part
         parts.append(part)
     return parts
 
@@ -116,35 +125,35 @@ def read(blocks: list[Block]) -> list[Part]:
 def _read(block: Block) -> Part:
     kind = field(block, "type", str, "A block")
     if kind == "text":
-        return Part("text", field(block, "text", str, "A text block"), FORMAT, block)
+        return TextPart(field(block, "text", str, "A text block"), FORMAT, block)
     if kind == "tool_use":
         what = "A tool_use block"
         written = inputs.encode(field(block, "input", dict, what), what)
         id, name = call_id(field(block, "id", str, what)), field(block, "name", str, what)
-        return Part("call", written, FORMAT, block, id, name)
+        return CallPart(id, name, written, FORMAT, block)
     if kind == "tool_result":
         id = call_id(field(block, "tool_use_id", str, "A tool_result block"))
         inner = tuple(read_inner(block.get("content"), read))
         failed = bool(block.get("is_error")) or block.get("status") == "failed"
-        part = Part("result", "", FORMAT, block, id, "", failed, inner)
-        return part._replace(trait="running") if block.get("status") == "running" else part
+        is_running = block.get("status") == "running"
+        return ResultPart(id, inner, failed, FORMAT, block, running=is_running)
     if kind in THINKING:
         if block.get("signature") or block.get("data"):
-            return Part("thinking", "", FORMAT, block, trait="bound")
-        return Part("thinking")  # nobody takes it back unsigned
+            return ThinkingPart(FORMAT, block, prefix_bound=True)
+        return ThinkingPart()  # nobody takes it back unsigned
     if kind == "compaction" and block.get("signature"):
         # This kind is taken only as a request's very first block, so its summary goes as text.
-        return Part("private", str(block.get("content") or ""))
+        return OpaquePart(text=str(block.get("content") or ""))
     if kind == "image":
         media = _media(field(block, "source", dict, "An image block"), None)
-        return attachments.image_part(media, FORMAT, block)
+        return ImagePart(media, FORMAT, block)
     source = block.get("source")
     if isinstance(source, dict) and source.get("type") in ("base64", "text", "url", "file"):
         media = _media(source, block.get("title"))
         return attachments.file_part(
             media._replace(type=media.type or "application/pdf"), FORMAT, block
         )
-    return Part("private", _passages(block), FORMAT, block, parts=_illustrated(source))
+    return OpaquePart(FORMAT, block, _passages(block), _illustrated(source))
 
 
 def _media(source: Block, name: object) -> Media:
@@ -167,7 +176,7 @@ def _illustrated(source: object) -> tuple[Part, ...]:
         match block:
             case {"type": "text", "text": str()} | {"type": "image", "source": dict()}:
                 parts.append(_read(block))
-    return tuple(parts) if any(part.media for part in parts) else ()
+    return tuple(parts) if attachments_in(parts) else ()
 
 
 def _passages(block: Block) -> str:
@@ -203,17 +212,17 @@ def draft(entries: list[Entry], target: Target) -> tuple[list[Block], list[str |
     asked: list[Block] | None = None  # the content of the last message, if it is a user's
     for entry in entries:
         if entry.plain:
-            blocks = [{"type": "text", "text": entry.parts[0].text}]
+            blocks = [{"type": "text", "text": words(entry.parts)}]
         else:
             blocks = [*map(_block, entry.parts)]
-        if entry.passing:
+        if entry.this_request_only:
             passing += len(blocks)
         if entry.role == "assistant":
             messages.append({"role": "assistant", "content": blocks})
             asked = None
             if entry.plain:
                 continue
-            has_private = has_private or any(part.kind == "private" for part in entry.parts)
+            has_private = has_private or any(isinstance(part, OpaquePart) for part in entry.parts)
             if any(map(prefixes.is_thinking, blocks)):
                 made_after.append(entry.fingerprint)
             _keep_defined(blocks, target.tools)
@@ -229,32 +238,41 @@ def draft(entries: list[Entry], target: Target) -> tuple[list[Block], list[str |
 
 
 def _block(part: Part) -> Block:
-    if part.kind == "text" and (part.raw is None or part.raw.get("text") != part.text):
-        return {"type": "text", "text": part.text}
     # Stored markers would add up to more than a request may hold.
     raw: Block = prefixes.unmarked(part.raw) if part.raw else {}
-    if part.kind == "text":
-        return {key: value for key, value in raw.items() if key not in _ADDED}
-    if part.parts:
-        return raw | {"source": {"type": "content", "content": [*map(_block, part.parts)]}}
-    if part.kind == "call":
-        call = {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments(part)}
-        return raw | call
-    if part.media and part.media.data and raw.get("source", {}).get("type") in ("base64", "url"):
-        if part.text:  # a text file is refused in base64
-            return raw | {"source": {"type": "text", "media_type": "text/plain", "data": part.text}}
-        source = {"type": "base64", "media_type": part.media.type, "data": part.media.data}
-        return raw | {"source": source}
-    if raw or not part.media:
+    match part:
+        case TextPart():
+            if raw.get("text") != part.text:
+                return {"type": "text", "text": part.text}
+            return {key: value for key, value in raw.items() if key not in _ADDED}
+        case CallPart():
+            call = {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments(part)}
+            return raw | call
+        case ImagePart() | FilePart():
+            return _attachment(part, raw)
+        case OpaquePart() if part.parts:
+            return raw | {"source": {"type": "content", "content": [*map(_block, part.parts)]}}
+        case OpaquePart() | ThinkingPart() | ReasoningPart() | ResultPart() | FieldsPart():
+            return raw
+        case _:
+            assert_never(part)
+
+
+def _attachment(part: Attachment, raw: Block) -> Block:
+    media = part.media
+    source = {"type": "base64", "media_type": media.type, "data": media.data}
+    if not raw:
+        kind = "image" if isinstance(part, ImagePart) else "document"
+        return {"type": kind, "source": source if media.data else {"type": "url", "url": media.url}}
+    if not media.data or raw.get("source", {}).get("type") not in ("base64", "url"):
         return raw
-    source = {"type": "url", "url": part.media.url}
-    if part.media.data:
-        source = {"type": "base64", "media_type": part.media.type, "data": part.media.data}
-    return {"type": "image" if part.kind == "image" else "document", "source": source}
+    if text := text_of(part):  # a text file is refused in base64
+        source = {"type": "text", "media_type": "text/plain", "data": text}
+    return raw | {"source": source}
 
 
 def _results(entry: Entry, tools: list[Block] | None) -> list[Block]:
-    toolsets = {part.id: part.raw.get("toolset_name") for part in entry.parts if part.raw}
+    toolsets = {part.id: part.raw.get("toolset_name") for part in calls_in(entry.parts) if part.raw}
     blocks = []
     for result in entry.results:
         raw = prefixes.unmarked(result.raw) or _result_block(result.id, "", False)

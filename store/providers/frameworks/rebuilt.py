@@ -7,24 +7,29 @@ from collections.abc import Iterable
 from typing import Any
 
 from store import inputs
-from store.providers.formats import anthropic, bedrock, chat, gemini, responses
-from store.providers.parts import Part, arguments, call_id
+from store.providers import anthropic, bedrock, gemini
+from store.providers import openai_chat as chat
+from store.providers import openai_responses as responses
+from store.providers.blocks import call_id
+from store.providers.parts import CallPart, Part, ReasoningPart, arguments, calls_in
 from store.values import Block
 
 
 def parsed(text: object) -> Any:
     """The arguments of a streamed call."""
-    return arguments(Part("call", str(text)))
+    return arguments(CallPart("", "", str(text)))
 
 
-def call(id: object, name: str, given: object, gemini_signature: object = None) -> Part:
+def call(id: object, name: str, given: object, gemini_signature: object = None) -> CallPart:
     """`given` is the arguments, parsed or as the model wrote them."""
     written = given if isinstance(given, str) else inputs.encode(given or {}, "A tool call")
-    part = Part("call", written, id=call_id(id or name), name=name)
+    part = CallPart(call_id(id or name), name, written)
     if not isinstance(gemini_signature, str):
         return part
     function = {"id": part.id, "name": name, "args": arguments(part)}
-    return gemini.read([{"function_call": function, "thought_signature": gemini_signature}])[0]
+    return calls_in(
+        gemini.read([{"function_call": function, "thought_signature": gemini_signature}])
+    )[0]
 
 
 def in_anthropic(text: object, signature: str, *, redacted: bool = False) -> Part:
@@ -39,13 +44,13 @@ def in_bedrock(text: object, signature: str) -> Part:
 
 
 def in_chat(key: str, text: str) -> Part:
-    return Part("reasoning", text, chat.FORMAT, name=key)
+    return ReasoningPart(text, key, chat.FORMAT)
 
 
-def in_item(call: Part, id: str) -> Part:
+def in_item(call: CallPart, id: str) -> Part:
     """A call with the id of its item, which ties it to the reasoning before it."""
     item = {"type": "function_call", "id": id, "call_id": call.id, "name": call.name}
-    return responses.read([item | {"arguments": call.text}])[0]
+    return responses.read([item | {"arguments": call.arguments}])[0]
 
 
 def message_item(id: str, text: str, phase: object) -> Block:

@@ -6,7 +6,7 @@ import re
 import string
 
 from store.providers.media import references
-from store.providers.parts import Media, Part
+from store.providers.parts import Attachment, FilePart, ImagePart, Media, Part, without_raw
 from store.values import Block
 
 PDF = "application/pdf"
@@ -126,9 +126,9 @@ def url_of(media: Media) -> str:
     return f"data:{media.type};base64,{media.data}" if media.data else media.url
 
 
-def written_into(block: Block, media: Media | None) -> Block:
+def written_into(block: Block, media: Media) -> Block:
     """One of OpenAI's blocks, with this type and data in place of those that it came with."""
-    if not (media and media.data):
+    if not media.data:
         return block
     written = {}
     for key, value in block.items():
@@ -154,25 +154,21 @@ def image_type(data: str) -> str | None:
     return _IMAGE_HEADS.get(data[:4])
 
 
-def part_of(media: Media, format: str | None = None, raw: Block | None = None) -> Part:
+def part_of(media: Media, format: str | None = None, raw: Block | None = None) -> Attachment:
     """An image or a file, by its type. A text file's words can be shown to any model."""
     if media.type.startswith("image/"):
-        return image_part(media, format, raw)
+        return ImagePart(media, format, raw)
     text = _text_of(media.data) if is_text(media.type) else ""
-    return Part("file", text, format, raw, media=media)
+    return FilePart(media, text, format, raw)
 
 
-def file_part(media: Media, format: str, raw: Block) -> Part:
+def file_part(media: Media, format: str, raw: Block) -> Attachment:
     """For a block that is meant for files. An image in one is refused, so it gets a new block."""
     part = part_of(media, format, raw)
-    return part.neutral() if part.kind == "image" and not media.held else part
+    return without_raw(part) if isinstance(part, ImagePart) and not media.held else part
 
 
 def with_options(part: Part, options: Block) -> Part:
-    if not (part.media and options):
+    if not (isinstance(part, Attachment) and options):
         return part
     return part._replace(media=part.media._replace(options=options))
-
-
-def image_part(media: Media, format: str | None = None, raw: Block | None = None) -> Part:
-    return Part("image", "", format, raw, media=media)

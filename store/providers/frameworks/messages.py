@@ -10,12 +10,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
-from store.providers import attachments, formats
-from store.providers.formats import responses
-from store.providers.media import links
-from store.providers.parts import Entry, Part, arguments_text, is_blank, words
+from store.providers import openai_responses as responses
+from store.providers import registry
+from store.providers.entries import Entry, Target
+from store.providers.interface import Format
+from store.providers.media import attachments, links
+from store.providers.parts import (
+    Attachment,
+    CallPart,
+    ImagePart,
+    OpaquePart,
+    Part,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
+    arguments_text,
+    calls_in,
+    is_blank,
+    words,
+)
 from store.providers.requests import families, rendering
-from store.providers.wire import Format, Target
 from store.values import Block, Message, Role
 
 _ITEM_IDS = ("rs_", "msg_", "fc_")
@@ -29,7 +43,7 @@ class Relayed(NamedTuple):
     own: list[Block] | None = None  # the framework's own blocks, if those are to be sent
     thinks: bool = False  # whether the thinking among its own blocks is to be sent too
     source: Message | None = None
-    passing: bool = False
+    this_request_only: bool = False
     as_items: bool = False  # whether its parts are OpenAI's items, with reasoning among them
 
 
@@ -50,7 +64,7 @@ def relayed(name: str, api: str, entries: Sequence[Entry], target: Target) -> li
     sent: set[str] = set()
     if format.render and any(_seals(entry.parts) for entry in repaired if not entry.plain):
         sent = set(_seals_in(format.render(repaired, target, rules)))
-    route = _Route(formats.named(name), format, target, rules.media, sent)
+    route = _Route(registry.named(name), format, target, rules.media, sent)
     found: list[Relayed] = []
     for entry, answerer in zip(repaired, _answerers(repaired), strict=True):
         source = entry.messages[0] if entry.messages else None
@@ -62,7 +76,9 @@ def relayed(name: str, api: str, entries: Sequence[Entry], target: Target) -> li
             found.append(Relayed(entry.role, entry.parts, source=source, as_items=True))
         elif own or parts:
             thinks = _seals(before.parts) <= sent and all(map(_is_signed, before.parts))
-            found.append(Relayed(entry.role, parts, deepcopy(own), thinks, source, entry.passing))
+            found.append(
+                Relayed(entry.role, parts, deepcopy(own), thinks, source, entry.this_request_only)
+            )
         for old, result in zip(before.results, entry.results, strict=False):
             raw = old.raw if _is_intact(old, result, answerer, route) else None
             found.append(Relayed("tool", [result], [deepcopy(raw)] if raw else None))
@@ -79,10 +95,10 @@ def _answerers(entries: Sequence[Entry]) -> list[str | None]:
 
 def _plainly(entry: Entry) -> Iterator[Part]:
     for part in entry.parts:
-        if part.kind in ("text", "call", "image", "file"):
+        if isinstance(part, TextPart | CallPart | Attachment):
             yield part
-        elif part.kind == "private" and part.text and entry.role == "user":
-            yield Part("text", part.text)  # such as a search result
+        elif isinstance(part, OpaquePart) and part.text and entry.role == "user":
+            yield TextPart(part.text)  # such as a search result
 
 
 def _own_blocks(entry: Entry, framework: Format) -> list[Block] | None:
@@ -99,16 +115,20 @@ def _may_go_back(before: Entry, after: Entry, answerer: str | None, route: _Rout
         return all(_is_sendable(part, answerer, route) for part in before.parts)
     return (
         families.family(before.model) == families.family(route.target.model)
-        and all(_is_sendable(part, answerer, route) for part in before.parts if part.media)
+        and all(
+            _is_sendable(part, answerer, route)
+            for part in before.parts
+            if isinstance(part, Attachment)
+        )
         and _calls(before) == _calls(after)
         and bool(words(before.parts).strip()) == bool(words(after.parts))
-        and all(arguments_text(part) == part.text for part in after.parts if part.kind == "call")
+        and all(arguments_text(call) == call.arguments for call in calls_in(after.parts))
         and len(_providers_own(before.parts)) == len(_providers_own(after.parts))
-        and _seals(part for part in after.parts if part.kind == "private") <= route.sent
+        and _seals(part for part in after.parts if isinstance(part, OpaquePart)) <= route.sent
     )
 
 
-def _is_intact(before: Part, after: Part, answerer: str | None, route: _Route) -> bool:
+def _is_intact(before: ResultPart, after: ResultPart, answerer: str | None, route: _Route) -> bool:
     """The same for a tool's result."""
     return (
         before.format == route.framework.stored
@@ -120,14 +140,15 @@ def _is_intact(before: Part, after: Part, answerer: str | None, route: _Route) -
 
 def _is_sendable(part: Part, answerer: str | None, route: _Route) -> bool:
     """Whether the framework can send a part as it is. It was written for the model `answerer`."""
-    media, is_apis_own = part.media, part.format == route.api.stored
-    if part.kind != "text" and _are_apart(answerer, route.target.model):
+    is_apis_own = part.format == route.api.stored
+    if not isinstance(part, TextPart) and _are_apart(answerer, route.target.model):
         return False
-    if media is None:
+    if not isinstance(part, Attachment):
         return not is_blank(part) and (is_apis_own or part.format in (None, route.framework.stored))
+    media = part.media
     if media.held:
-        return part.kind in route.limits.uploads
-    if part.kind == "image" or not media.url or links.is_dead(media.url, route.target.now):
+        return isinstance(part, route.limits.uploads)
+    if isinstance(part, ImagePart) or not media.url or links.is_dead(media.url, route.target.now):
         return False  # these are fitted to the model
     types = route.limits.links
     if route.framework.downloads:
@@ -147,12 +168,12 @@ def _medium(type: str) -> str:
 
 
 def _calls(entry: Entry) -> list[tuple[str, str, str]]:
-    return [(part.id, part.name, part.text) for part in entry.parts if part.kind == "call"]
+    return [(call.id, call.name, call.arguments) for call in calls_in(entry.parts)]
 
 
 def _providers_own(parts: Iterable[Part]) -> list[Part]:
     said = (part for part in parts if not is_blank(part))
-    return [part for part in said if part.format and not formats.of_stored(part.format).unwrap]
+    return [part for part in said if part.format and not registry.of_stored(part.format).unwrap]
 
 
 def _is_reasoned(reply: Entry, sent: set[str]) -> bool:
@@ -167,12 +188,12 @@ def _is_reasoned(reply: Entry, sent: set[str]) -> bool:
 
 
 def _is_signed(part: Part) -> bool:
-    return part.kind != "thinking" or part.raw is not None
+    return not isinstance(part, ThinkingPart) or part.raw is not None
 
 
 def _seals(parts: Iterable[Part]) -> set[str]:
     """What tells apart those blocks that a renderer may leave out."""
-    sealed = (part for part in _providers_own(parts) if part.kind in ("thinking", "private"))
+    sealed = (part for part in _providers_own(parts) if isinstance(part, ThinkingPart | OpaquePart))
     return set(_seals_in(part.raw or {} for part in sealed))
 
 

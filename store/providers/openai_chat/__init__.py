@@ -5,28 +5,35 @@ A message with more than a role and content is stored whole, as a list of one bl
 
 import re
 from collections.abc import Sequence
+from typing import assert_never
 
 from store import inputs
 from store.errors import InvalidInputError
-from store.providers import attachments
-from store.providers.formats.gemini import NO_SIGNATURE
+from store.providers.blocks import blocks_in, call_id, field, filled, read_inner, without_parsed
+from store.providers.entries import Entry, Target, system_text
+from store.providers.gemini import NO_SIGNATURE
+from store.providers.interface import Format, Reply, Said, stop_reason
+from store.providers.media import attachments
 from store.providers.parts import (
-    Entry,
+    Attachment,
+    CallPart,
+    FieldsPart,
+    FilePart,
+    ImagePart,
     Media,
+    OpaquePart,
     Part,
+    ReasoningPart,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
     arguments_text,
-    blocks_in,
-    call_id,
-    field,
-    filled,
+    calls_in,
     outcome,
-    read_inner,
-    without_parsed,
     words,
 )
 from store.providers.requests import prefixes
 from store.providers.requests.families import Accepts
-from store.providers.wire import Format, Reply, Said, Target, stop_reason, system_text
 from store.values import Block, StopReason
 
 FORMAT = "chat"
@@ -142,16 +149,16 @@ def read(blocks: list[Block]) -> list[Part]:
 def _read_content(block: Block) -> Part:
     kind = field(block, "type", str, "A block")
     if kind in ("text", "refusal"):
-        return Part("text", field(block, kind, str, "A text block"), FORMAT, block)
+        return TextPart(field(block, kind, str, "A text block"), FORMAT, block)
     if kind == "image_url":
         image = field(block, kind, dict | str, "An image block")
         if isinstance(image, str):
-            return attachments.image_part(attachments.at_url(image))
+            return ImagePart(attachments.at_url(image))
         media = attachments.at_url(field(image, "url", str, "An image block"))
-        return attachments.image_part(media, FORMAT, block)
+        return ImagePart(media, FORMAT, block)
     if kind in _FILES:
         return attachments.file_part(_media(block.get(kind)), FORMAT, block)
-    return Part("private", "", FORMAT, block)
+    return OpaquePart(FORMAT, block)
 
 
 def _media(file: object) -> Media:
@@ -174,22 +181,22 @@ def _read_whole(message: Block) -> list[Part]:
     if message["role"] == "tool":
         id = call_id(field(message, "tool_call_id", str, "A tool message"))
         failed = bool(message.get("is_error"))
-        return [Part("result", "", FORMAT, message, id, "", failed, tuple(content))]
+        return [ResultPart(id, tuple(content), failed, FORMAT, message)]
     calls = field(message, "tool_calls", list | None, "A message") or []
     if message["role"] != "assistant":
         return [_fields(message, _FIELDS), *content, *map(_read_call, calls)]
     # The id of a spoken reply expires, so its transcript stands for it.
-    parts = [_fields(message, _REPLY_FIELDS - {"audio"} if spoken else _REPLY_FIELDS)]
+    parts: list[Part] = [_fields(message, _REPLY_FIELDS - {"audio"} if spoken else _REPLY_FIELDS)]
     for key, value in message.items():
         if key in _SEALED and value:
             # The whole value comes second, and takes the signatures' place unless it is cut.
             if signatures := _signatures(value):
-                parts.append(Part("thinking", "", FORMAT, {key: signatures}, trait="signed"))
-            parts.append(Part("thinking", "", FORMAT, {key: value}))
+                parts.append(ThinkingPart(FORMAT, {key: signatures}, signed=True))
+            parts.append(ThinkingPart(FORMAT, {key: value}))
         elif key in (*_REASONING, "thinking") and isinstance(value, str):
             # Only Ollama's own API knows `thinking`.
             format = "ollama" if key == "thinking" else FORMAT
-            parts.append(Part("reasoning", value, format, name=key))
+            parts.append(ReasoningPart(value, key, format))
         elif key == "images" and isinstance(value, list):  # OpenRouter's, made by the model
             content += (_read_content(each) for each in value if _is_attachment(each))
     return [*parts, *content, *map(_read_call, calls)]
@@ -212,7 +219,7 @@ def _fields(message: Block, known: set[str]) -> Part:
         del fields["content"]
     if not _NAME.fullmatch(str(fields.get("name") or "")):
         fields.pop("name", None)
-    return Part("fields", "", FORMAT, fields)
+    return FieldsPart(FORMAT, fields)
 
 
 def _read_call(call: Block) -> Part:
@@ -221,7 +228,7 @@ def _read_call(call: Block) -> Part:
     tool = field(call, "custom" if custom else "function", dict, what)
     written = field(tool, "input" if custom else "arguments", str | None, what) or ""
     id, name = call_id(call.get("id")), field(tool, "name", str, what)
-    return Part("call", written, FORMAT, call, id, name, trait="" if custom else "signed")
+    return CallPart(id, name, written, FORMAT, call, signed=not custom)
 
 
 def _result_block(id: str, content: str | list[Block], failed: bool) -> Block:
@@ -241,7 +248,7 @@ def render(entries: list[Entry], target: Target, rules: Accepts) -> list[Block]:
             message["content"] = _joined(messages.pop()["content"], message["content"])
         messages.append(message)
         if entry.results:
-            ids = {part.id: _whole_id(part) for part in entry.parts if part.kind == "call"}
+            ids = {part.id: _whole_id(part) for part in calls_in(entry.parts)}
             messages += (_result(result, ids[result.id]) for result in entry.results)
     if not all(entry.plain for entry in entries):
         _limit_markers(messages, rules.cache_markers - prefixes.count_markers(target.tools))
@@ -259,16 +266,20 @@ def _limit_markers(messages: list[Block], room: int) -> None:
 
 def _message(entry: Entry, rules: Accepts) -> Block:
     message: Block = {"role": entry.role, "content": None}
-    content, calls = [], []
+    content: list[Part] = []
+    calls = []
     for part in entry.parts:
-        if part.kind in ("fields", "thinking"):
-            message |= part.raw or {}
-        elif part.kind == "reasoning":
-            message[part.name] = part.text
-        elif part.kind == "call":
-            calls.append(_call(part))
-        else:
-            content.append(part)
+        match part:
+            case FieldsPart() | ThinkingPart():
+                message |= part.raw or {}
+            case ReasoningPart():
+                message[part.key] = part.text
+            case CallPart():
+                calls.append(_call(part))
+            case TextPart() | ImagePart() | FilePart() | OpaquePart() | ResultPart():
+                content.append(part)
+            case _:
+                assert_never(part)
     message["role"] = entry.role
     if content or not calls:
         message["content"] = _content(content)
@@ -292,18 +303,21 @@ def _is_signed(call: Block) -> bool:
 
 
 def _content(parts: Sequence[Part]) -> str | list[Block]:
-    if all(part.kind == "text" and part.raw is None for part in parts):
+    if all(isinstance(part, TextPart) and part.raw is None for part in parts):
         return words(parts)
     return [*map(_block, parts)]
 
 
 def _block(part: Part) -> Block:
-    raw, media = part.raw, part.media
-    if part.kind == "text":
+    raw = part.raw
+    if isinstance(part, TextPart):
         return raw if raw and raw[raw["type"]] == part.text else _text(part.text)
-    if raw or not media:
-        return attachments.written_into(raw or {}, media)
-    if part.kind == "image":
+    if not isinstance(part, Attachment):
+        return raw or {}
+    media = part.media
+    if raw:
+        return attachments.written_into(raw, media)
+    if isinstance(part, ImagePart):
         return {"type": "image_url", "image_url": {"url": attachments.url_of(media)}}
     if media.type.startswith("audio/"):
         audio = {"data": media.data, "format": attachments.EXTENSIONS[media.type]}
@@ -316,13 +330,13 @@ def _text(text: str) -> Block:
     return {"type": "text", "text": text}
 
 
-def _whole_id(call: Part) -> str:
+def _whole_id(call: CallPart) -> str:
     """A part holds only the start of a very long id. One that needed no repair goes back whole."""
     id = call.raw.get("id") if call.raw else None
     return id if isinstance(id, str) and call_id(id) == call.id else call.id
 
 
-def _call(part: Part) -> Block:
+def _call(part: CallPart) -> Block:
     call: Block = (part.raw or {}) | {"id": _whole_id(part)}
     if call.get("type") == "custom":  # its input is free text
         return call | {"custom": call["custom"] | {"name": part.name}}
@@ -330,7 +344,7 @@ def _call(part: Part) -> Block:
     return call | {"type": "function", "function": function}
 
 
-def _result(result: Part, id: str) -> Block:
+def _result(result: ResultPart, id: str) -> Block:
     name = {"name": result.name} if result.raw and result.raw.get("name") else {}
     return _result_block(id, outcome(result, words(result.parts)), False) | name
 

@@ -10,10 +10,14 @@ from typing import Any
 
 from store import inputs
 from store.errors import InvalidInputError
-from store.providers import attachments, hosts
-from store.providers.formats import anthropic, chat, gemini, rebuilt, responses
-from store.providers.parts import Media, Part, blocks_in, call_id, field, filled
-from store.providers.wire import Format, Reply, Said, stop_reason
+from store.providers import anthropic, gemini, hosts
+from store.providers import openai_chat as chat
+from store.providers import openai_responses as responses
+from store.providers.blocks import blocks_in, call_id, field, filled
+from store.providers.frameworks import rebuilt
+from store.providers.interface import Format, Reply, Said, stop_reason
+from store.providers.media import attachments
+from store.providers.parts import ImagePart, Media, OpaquePart, Part, ResultPart, TextPart
 from store.values import Block, StopReason
 
 FORMAT = "pydantic_ai"
@@ -145,7 +149,7 @@ def read(blocks: list[Block]) -> list[Part]:
         if kind == "item":
             parts += responses.read(rebuilt.merged_items(map(_item, run)))
         elif kind == "text":  # citations split a sentence into several
-            parts.append(Part("text", "".join(field(each, "content", str, _WHAT) for each in run)))
+            parts.append(TextPart("".join(field(each, "content", str, _WHAT) for each in run)))
         else:
             parts += (part for block in run for part in _read(block))
     return parts
@@ -182,14 +186,14 @@ def _read(block: Block) -> list[Part]:
         case "tool-return" | "retry-prompt" if block.get("tool_name"):
             failed = block["part_kind"] != "tool-return" or block.get("outcome") in _FAILURES
             id = call_id(block.get("tool_call_id") or block["tool_name"])
-            return [Part("result", "", FORMAT, block, id, "", failed, _returned(content))]
+            return [ResultPart(id, _returned(content), failed, FORMAT, block)]
         case "retry-prompt" | "retry-feedback":
             return [*_returned(content)]
         case "user-prompt" | "file":
             return [*map(_read_content, content if isinstance(content, list) else [content])]
         case "speech":
-            return [Part("text", str(block.get("transcript") or ""))]
-    return [Part("private", "", FORMAT, block)]
+            return [TextPart(str(block.get("transcript") or ""))]
+    return [OpaquePart(FORMAT, block)]
 
 
 def _read_thinking(block: Block) -> Part:
@@ -202,7 +206,7 @@ def _read_thinking(block: Block) -> Part:
             return rebuilt.in_anthropic(text, seal, redacted=id == "redacted_thinking")
         if host == "bedrock" and id is None:
             return rebuilt.in_bedrock(text, seal)
-    return Part("private", "", FORMAT, block)
+    return OpaquePart(FORMAT, block)
 
 
 def _kind(item: Any) -> object:
@@ -225,7 +229,7 @@ def _returned(value: Any) -> tuple[Part, ...]:
     return tuple(
         _read_content(item)
         if isinstance(item, str) or _is_media(item)
-        else Part("text", inputs.encode(item, "A tool's result"))
+        else TextPart(inputs.encode(item, "A tool's result"))
         for item in items
         if item is not None
     )
@@ -233,9 +237,9 @@ def _returned(value: Any) -> tuple[Part, ...]:
 
 def _read_content(item: Any) -> Part:
     if isinstance(item, str):
-        return Part("text", item)
+        return TextPart(item)
     if not _is_media(item):
-        return Part("text", field(item, "content", str, "An item of a pydantic-ai prompt"))
+        return TextPart(field(item, "content", str, "An item of a pydantic-ai prompt"))
     options = {key: item[key] for key in OPTIONS if item.get(key)}
     return attachments.with_options(_attachment(item), options)
 
@@ -246,7 +250,7 @@ def _attachment(item: Block) -> Part:
     if item["kind"] == "uploaded-file":
         return attachments.part_of(Media(held=True))
     media = attachments.at_url(item["url"], item.get("media_type"))
-    return (attachments.image_part if item["kind"] == "image-url" else attachments.part_of)(media)
+    return ImagePart(media) if item["kind"] == "image-url" else attachments.part_of(media)
 
 
 WIRE = Format(

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, NamedTuple
 
-from store.providers.parts import Entry, Part
+from store.providers.entries import Entry, Target
+from store.providers.parts import Part
 from store.providers.requests.families import Accepts
 from store.values import Block, Role, StopReason
 
@@ -27,18 +27,6 @@ class Reply(NamedTuple):
     id: Any = None
     provider: str | None = None  # if it is not the format's own
     report: Block | None = None  # what to look for the usage in, if not the response itself
-
-
-class Target(NamedTuple):
-    """What a request is for, beside its messages."""
-
-    system: str | list[Block]
-    tools: list[Block] | None
-    model: str | None
-    now: datetime
-    cache: bool = False
-    alternate: bool = False
-    max_bytes: int | None = None  # in place of the provider's own limit
 
 
 def _never(_value: Any) -> bool:
@@ -82,9 +70,3 @@ class Format:
 
 def stop_reason(value: object, known: Mapping[str, StopReason]) -> StopReason | None:
     return known.get(value) if isinstance(value, str) else None
-
-
-def system_text(system: str | list[Block]) -> str:
-    if isinstance(system, str):
-        return system
-    return "\n\n".join(block["text"] for block in system if "text" in block)

@@ -9,11 +9,25 @@ from itertools import groupby
 from typing import Any
 
 from store.errors import InvalidInputError
-from store.providers import attachments, hosts
-from store.providers.formats import anthropic, bedrock, chat, gemini, rebuilt, responses
-from store.providers.parts import Media, Part, call_id, field, filled
+from store.providers import anthropic, bedrock, gemini, hosts
+from store.providers import openai_chat as chat
+from store.providers import openai_responses as responses
+from store.providers.blocks import call_id, field, filled
+from store.providers.frameworks import rebuilt
+from store.providers.interface import Format, Reply, Said, stop_reason
+from store.providers.media import attachments
+from store.providers.parts import (
+    CallPart,
+    ImagePart,
+    Media,
+    OpaquePart,
+    Part,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
+    calls_in,
+)
 from store.providers.requests.prefixes import THINKING, unmarked
-from store.providers.wire import Format, Reply, Said, stop_reason
 from store.values import Block, Role, StopReason
 
 FORMAT = "langchain"
@@ -152,7 +166,7 @@ def _read_whole(message: Block) -> list[Part]:
         return said
     id = call_id(message.get("tool_call_id") or message.get("name"))
     failed = message.get("status") == "error"
-    return [Part("result", "", FORMAT, message, id, "", failed, tuple(said))]
+    return [ResultPart(id, tuple(said), failed, FORMAT, message)]
 
 
 def _block(given: Any) -> Block:
@@ -172,9 +186,9 @@ def _read_content(block: Block) -> Part:
     kind = block.get("type")
     match block:
         case {"type": "text", "text": str(text)} | {"refusal": str(text)}:
-            return Part("text", text)
+            return TextPart(text)
         case {"type": "text-plain", "text": str(text)} | {"source_type": "text", "text": str(text)}:
-            return Part("text", text, anthropic.FORMAT)  # a document there, and words elsewhere
+            return TextPart(text, anthropic.FORMAT)  # a document there, and words elsewhere
         case {"type": "image" | "document" | "search_result", "source": _}:
             return anthropic.read([block])[0]
         case {"type": "image_url" | "input_audio"} | {"type": "file", "file": dict()}:
@@ -183,8 +197,8 @@ def _read_content(block: Block) -> Part:
             return responses.read([block])[0]
     if kind in (*_MEDIA, "media", "text-plain"):
         media = _media(block)
-        return attachments.image_part(media) if kind == "image" else attachments.part_of(media)
-    return Part("private", "", FORMAT, block)
+        return ImagePart(media) if kind == "image" else attachments.part_of(media)
+    return OpaquePart(FORMAT, block)
 
 
 def _options(block: Block) -> Block:
@@ -219,9 +233,11 @@ def _read_reply(message: Block, blocks: list[Block]) -> list[Part]:
             said += anthropic.read([_without_nulls(block) for block in run])
         else:
             said += map(_read_thought if kind == "thought" else _read_content, run)
-    if not any(part.kind == "text" for part in said) and isinstance(extras.get("refusal"), str):
-        said.append(Part("text", extras["refusal"]))
-    return said + calls
+    if not any(isinstance(part, TextPart) for part in said) and isinstance(
+        extras.get("refusal"), str
+    ):
+        said.append(TextPart(extras["refusal"]))
+    return [*said, *calls]
 
 
 def _run_of(block: Block) -> str:
@@ -267,10 +283,10 @@ def _read_thought(block: Block) -> Part:
             return rebuilt.in_bedrock(thought.get("text"), seal)
         case {"extras": {"signature": str(seal)}}:
             return rebuilt.in_anthropic(block.get("reasoning"), seal)
-    return Part("thinking")
+    return ThinkingPart()
 
 
-def _calls(message: Block, extras: Block) -> list[Part]:
+def _calls(message: Block, extras: Block) -> list[CallPart]:
     signatures = field(extras, _GEMINI_SIGNATURES, dict | None, "A LangChain message") or {}
     calls = [
         rebuilt.call(call.get("id"), name, call.get("args"), signatures.get(str(call.get("id"))))
@@ -281,11 +297,11 @@ def _calls(message: Block, extras: Block) -> list[Part]:
     if not calls and extras.get("tool_calls"):  # where old releases kept them
         [old] = chat.read_message({"role": "assistant", "tool_calls": extras["tool_calls"]})
         assert not isinstance(old.content, str)
-        return [part for part in chat.read(old.content) if part.kind == "call"]
+        return calls_in(chat.read(old.content))
     return calls
 
 
-def _placed_call(block: Block, calls: list[Part]) -> Iterator[Part]:
+def _placed_call(block: Block, calls: list[CallPart]) -> Iterator[Part]:
     """The call that stands at this place in the content. It is taken out of `calls`."""
     id = call_id(block.get("call_id") or block.get("id"))
     call = next((each for each in calls if each.id == id), None)

@@ -8,24 +8,33 @@ import base64
 import re
 from datetime import timedelta
 from functools import lru_cache
-from typing import Any
+from typing import Any, assert_never
 
 from store import inputs
-from store.providers import attachments
+from store.providers.blocks import blocks_in, call_id, field
+from store.providers.entries import Entry, Target
+from store.providers.interface import Format, Reply, Said, stop_reason
+from store.providers.media import attachments
 from store.providers.parts import (
     UNSHOWN,
-    Entry,
+    Attachment,
+    CallPart,
+    FieldsPart,
+    FilePart,
+    ImagePart,
     Media,
+    OpaquePart,
     Part,
+    ReasoningPart,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
     arguments,
-    blocks_in,
-    call_id,
-    field,
+    attachments_in,
     words,
 )
 from store.providers.requests.families import Accepts
 from store.providers.requests.repairs import in_call_order
-from store.providers.wire import Format, Reply, Said, Target, stop_reason
 from store.values import Block, StopReason
 
 FORMAT = "gemini"
@@ -133,16 +142,19 @@ def _read_response(response: Block) -> Reply:
 def read(blocks: list[Block]) -> list[Part]:
     parts = [_read(_tidy(block)) for block in blocks]
     # A reply may be cut into parts anywhere, and one that was signed is a reply.
-    if any(part.kind == "thinking" or "thought_signature" in (part.raw or ()) for part in parts):
+    if any(
+        isinstance(part, ThinkingPart) or "thought_signature" in (part.raw or ()) for part in parts
+    ):
         for number in range(1, len(parts)):
-            if parts[number].kind == "text" == parts[number - 1].kind:
-                parts[number] = parts[number]._replace(trait="joins")
+            before, part = parts[number - 1 : number + 1]
+            if isinstance(part, TextPart) and isinstance(before, TextPart):
+                parts[number] = part._replace(joins=True)
     return parts
 
 
 def _read(block: Block) -> Part:
     if block.get("thought"):
-        return Part("thinking", "", FORMAT, block)
+        return ThinkingPart(FORMAT, block)
     if "function_call" in block:
         what = "A function_call part"
         call = field(block, "function_call", dict, what)
@@ -150,7 +162,7 @@ def _read(block: Block) -> Part:
         written = inputs.encode(field(call, "args", dict | None, what) or {}, what)
         # A call with no id goes by its tool's name.
         id = call_id(call.get("id") or name)
-        return Part("call", written, FORMAT, block, id, name, trait="signed")
+        return CallPart(id, name, written, FORMAT, block, signed=True)
     if "function_response" in block:
         return _read_result(block)
     if "inline_data" in block or "file_data" in block:
@@ -158,10 +170,10 @@ def _read(block: Block) -> Part:
     if "text" in block:
         text = field(block, "text", str, "A text part")
         if text.strip() or "thought_signature" not in block:
-            return Part("text", text, FORMAT, block)
+            return TextPart(text, FORMAT, block)
     if not block.keys() - {"thought_signature"} or _is_media_step(block):
-        return Part("text")  # Gemini sends these while it works on a video, and takes none back
-    return Part("private", "", FORMAT, block)
+        return TextPart("")  # Gemini sends these while it works on a video, and takes none back
+    return OpaquePart(FORMAT, block)
 
 
 def _is_media_step(block: Block) -> bool:
@@ -190,11 +202,11 @@ def _read_result(block: Block) -> Part:
     name = field(answer, "name", str | None, what) or ""
     response = field(answer, "response", dict | None, what) or {}
     text = _response_text(response)
-    inner = [Part("text", text)] if text else []
+    inner: list[Part] = [TextPart(text)] if text else []
     inner += map(_read, blocks_in(answer.get("parts", []), "A function_response's parts"))
     failed = bool(response.get("error")) and "output" not in response
     id = call_id(answer.get("id") or name)
-    return Part("result", "", FORMAT, block, id, name, failed, tuple(inner))
+    return ResultPart(id, tuple(inner), failed, FORMAT, block, name)
 
 
 def _response_text(response: Block) -> str:
@@ -231,7 +243,7 @@ def render(entries: list[Entry], target: Target, rules: Accepts) -> list[Block]:
     for entry in entries:
         role = "model" if entry.role == "assistant" else "user"
         parts = [_part(part, entry, target) for part in entry.parts]
-        if not entry.plain and all(part.kind == "thinking" for part in entry.parts):
+        if not entry.plain and all(isinstance(part, ThinkingPart) for part in entry.parts):
             continue
         if role == joinable:
             contents[-1]["parts"] += parts
@@ -249,34 +261,44 @@ def render(entries: list[Entry], target: Target, rules: Accepts) -> list[Block]:
 
 
 def _part(part: Part, entry: Entry, target: Target) -> Block:
+    raw = part.raw or {}
+    match part:
+        case TextPart():
+            return raw | {"text": part.text}
+        case CallPart():
+            return raw | {"function_call": _named(part) | {"args": arguments(part)}}
+        case ImagePart() | FilePart():
+            return _attachment(part, entry, target)
+        case OpaquePart() | ThinkingPart() | ReasoningPart() | ResultPart() | FieldsPart():
+            return raw
+        case _:
+            assert_never(part)
+
+
+def _attachment(part: Attachment, entry: Entry, target: Target) -> Block:
     raw, media = part.raw or {}, part.media
-    if part.kind == "text":
-        return raw | {"text": part.text}
-    if part.kind == "call":
-        return raw | {"function_call": _named(part) | {"args": arguments(part)}}
-    if media and media.data:
-        blob = {"mime_type": media.type, "data": media.data}
-        return raw | {"inline_data": blob}
-    if media and not raw:
+    if media.data:
+        return raw | {"inline_data": {"mime_type": media.type, "data": media.data}}
+    if not raw:
         return {"file_data": {"mime_type": media.type, "file_uri": media.url}}
-    is_upload = media and raw["file_data"]["file_uri"].startswith(_UPLOADS)
+    is_upload = raw["file_data"]["file_uri"].startswith(_UPLOADS)
     return {"text": UNSHOWN} if is_upload and entry.is_older(_UPLOAD_LIFE, target.now) else raw
 
 
-def _named(call: Part) -> Block:
+def _named(call: CallPart) -> Block:
     """A call that came with no id goes back with none."""
     has_id = call.raw is None or "id" in call.raw["function_call"]
     return {"id": call.id, "name": call.name} if has_id else {"name": call.name}
 
 
-def _result(call: Part, result: Part, entry: Entry, target: Target) -> Block:
+def _result(call: CallPart, result: ResultPart, entry: Entry, target: Target) -> Block:
     text = words(result.parts)
     response = result.raw["function_response"].get("response", {}) if result.raw else None
     # Gemini takes a "$ref" for the name of an attachment, and refuses one that names none.
     if response is None or _response_text(response) != text or '"$ref":' in text:
         response = _response(text, result.is_error)
     answer = _named(call) | {"response": response}
-    files = [_part(part, entry, target) for part in result.parts if part.media]
+    files = [_attachment(part, entry, target) for part in attachments_in(result.parts)]
     if files := [file for file in files if "text" not in file]:
         answer["parts"] = files
     return {"function_response": answer}

@@ -1,18 +1,11 @@
 """One module for each wire format. To add one, write its `Format` and list it here."""
 
 from store.errors import InvalidInputError, SchemaError
-from store.providers.formats import (
-    anthropic,
-    bedrock,
-    chat,
-    gemini,
-    langchain,
-    mcp,
-    ollama,
-    pydantic_ai,
-    responses,
-)
-from store.providers.wire import Format
+from store.providers import anthropic, bedrock, gemini, ollama
+from store.providers import openai_chat as chat
+from store.providers import openai_responses as responses
+from store.providers.frameworks import langchain, mcp, pydantic_ai
+from store.providers.interface import Format
 
 # In the order in which they are asked whether something is theirs.
 ALL = (
