@@ -157,6 +157,12 @@ class MessageRow(Model):
             "sent_at",  # so that a spending cap reads none of a person's older rows
             where="author_id IS NOT NULL",
         ),
+        _partial_index(  # finds the people who were stored with a name and no id
+            "history_messages_by_author_name",
+            "author",
+            "channel_id",
+            where="role = 'user' AND author_id IS NULL AND author IS NOT NULL",
+        ),
         _partial_index("history_messages_system", "channel_id", "seq", where="role = 'system'"),
         _partial_index(
             "history_messages_rewound", "channel_id", "seq", where="rewound IS NOT NULL"

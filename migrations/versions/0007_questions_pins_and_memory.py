@@ -1,7 +1,7 @@
 """Whom a reply answers, pinned messages, and what each model call was shown"""
 
 import sqlalchemy as sa
-from alembic import op
+from alembic import context, op
 
 revision = "0007"
 down_revision = "0006"
@@ -23,9 +23,11 @@ def upgrade() -> None:
     add_facts()
     add_vectors()
     expect_search_version(2)
+    extend_views()
 
 
 def downgrade() -> None:
+    restore_views()
     expect_search_version(1)
     drop_vectors()
     drop_facts()
@@ -148,3 +150,84 @@ def expect_search_version(version: int) -> None:
         sqlite_where=behind,
         postgresql_where=behind,
     )
+
+
+PERSON = """CASE WHEN m.role = 'user'
+    THEN COALESCE(m.author_id, m.author, c.owner_id, CASE WHEN c.is_dm THEN c.key END) END"""
+NAMED_ONLY = "role = 'user' AND author_id IS NULL AND author IS NOT NULL"
+
+
+def views() -> dict[str, str]:
+    """New columns come last, so that PostgreSQL can replace a view and keep its grants."""
+    earlier = context.script.get_revision("0005").module
+    if earlier.is_sqlite():
+        days = "julianday(r.sent_at) - julianday(m.sent_at)"
+        milliseconds = f"ROUND(({days}) * 86400000)"
+    else:
+        milliseconds = "ROUND(EXTRACT(EPOCH FROM r.sent_at - m.sent_at) * 1000)"
+    return {
+        "history_log": f"""
+            SELECT c.bot, c.guild_id, c.key AS channel, COALESCE(c.is_dm, FALSE) AS is_dm,
+                   m.seq, m.role, m.author_id, m.author, {PERSON} AS person,
+                   m.text, m.tokens, m.message_id, m.reply_to, m.sent_at, m.edited_at, m.day,
+                   m.stop_reason, {earlier.as_json("m.metadata")} AS metadata,
+                   (m.rewound IS NOT NULL OR m.seq <= c.reset_seq) AS hidden,
+                   m.question_seq, COALESCE(m.pinned, FALSE) AS pinned
+            FROM history_messages m
+            JOIN history_channels c ON c.id = m.channel_id
+        """,
+        # The question is looked up only for a call that answered someone without an id.
+        "history_usage": f"""
+            SELECT t.bot, c.guild_id, c.key AS channel, t.seq, t.author_id,
+                   t.provider, t.model, t.label,
+                   t.input_tokens, t.cache_read_tokens, t.cache_write_tokens,
+                   t.output_tokens, t.reasoning_tokens,
+                   t.cost_usd, t.latency_ms, t.called_at, t.day, t.stop_reason, t.response_id,
+                   t.question_seq, t.first_seq, t.dropped, t.context_tokens, t.system_digest,
+                   COALESCE(t.estimated, FALSE) AS estimated,
+                   COALESCE(t.author_id, (
+                       SELECT {PERSON} FROM history_messages m
+                       WHERE m.channel_id = t.channel_id AND m.seq = t.question_seq
+                   )) AS person
+            FROM history_turns t
+            LEFT JOIN history_channels c ON c.id = t.channel_id
+        """,
+        # Results that share a message share its tokens by their length. A call and a result
+        # with the same time were stored together, so the tool's duration is unknown.
+        "history_tools": f"""
+            SELECT c.bot, c.guild_id, c.key AS channel, t.seq, t.name, t.status, m.day,
+                   t.call_id, {earlier.as_json("t.arguments")} AS arguments,
+                   COALESCE(t.result, r.text) AS result,
+                   COALESCE(r.tokens * LENGTH(t.result) / NULLIF(LENGTH(r.text), 0), r.tokens)
+                       AS result_tokens,
+                   CASE WHEN r.sent_at > m.sent_at THEN CAST({milliseconds} AS BIGINT) END
+                       AS duration_ms
+            FROM history_tool_calls t
+            JOIN history_channels c ON c.id = t.channel_id
+            JOIN history_messages m ON m.channel_id = t.channel_id AND m.seq = t.seq
+            LEFT JOIN history_messages r ON r.channel_id = t.channel_id AND r.seq = t.result_seq
+        """,
+        "history_daily": earlier.views()["history_daily"].replace(earlier.PERSON, PERSON),
+    }
+
+
+def extend_views() -> None:
+    named_only = sa.text(NAMED_ONLY)
+    op.create_index(
+        *("history_messages_by_author_name", "history_messages", ["author", "channel_id"]),
+        sqlite_where=named_only,
+        postgresql_where=named_only,
+    )
+    is_sqlite = op.get_context().dialect.name == "sqlite"
+    for name, query in views().items():
+        if is_sqlite:
+            op.execute(f"DROP VIEW IF EXISTS {name}")
+        op.execute(f"CREATE {'' if is_sqlite else 'OR REPLACE '}VIEW {name} AS {query.strip()}")
+
+
+def restore_views() -> None:
+    earlier = context.script.get_revision("0005").module.views()
+    for name in views():
+        op.execute(f"DROP VIEW {name}")
+        op.execute(f"CREATE VIEW {name} AS {earlier[name].strip()}")
+    op.drop_index("history_messages_by_author_name", "history_messages")
