@@ -185,7 +185,7 @@ class HistoryStore:
             self.scope, channel, context, author, message_id, reply_to, label, latency_ms
         )
         model = inputs.optional_id(model, "model") or model_of(context)
-        return StreamedReply(stream, Assembly(format, model), append)
+        return StreamedReply(stream, Assembly(format, model), append, context)
 
     async def add_tool_result(
         self, channel: Id, call_id: str, content: Any, *, is_error: bool = False

@@ -1,10 +1,12 @@
 """Storing a model's reply with its usage, whether it came whole or as a stream."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from store import drafts, inputs
 from store.bot_scope import BotScope
+from store.context.sizes import body_tokens
 from store.context.view import Context, attach, check_context
 from store.db.engine.waiting import Pending
 from store.db.messages import appends
@@ -41,8 +43,23 @@ def appender(
             reply.turn = scope.priced(turn, label, latency_ms)
             if context is not None:
                 attach(context, reply)
+            if turn.usage.estimated:
+                turn.ratio_update = None  # our own count says nothing about the model's
             return [reply]
 
         return scope.append(key, [body], draft, appends.append_reply, turn)
 
     return append
+
+
+def estimate_usage(turn: ModelCall, reply: ParsedMessage, context: Context | None) -> None:
+    """Fill in the counts that a stream did not report, since the provider bills for them anyway."""
+    usage = turn.usage
+    given, made = usage.input_tokens, usage.output_tokens
+    if given is None and context is not None:
+        given = context.tokens
+    # A count from half-way is too low, and a finished reply's is of use only with the input's.
+    if turn.stop_reason == "interrupted" or (made is None and given is not None):
+        made = max(made or 0, body_tokens(reply))
+    if (given, made) != (usage.input_tokens, usage.output_tokens):
+        turn.usage = replace(usage, input_tokens=given, output_tokens=made, estimated=True)

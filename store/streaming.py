@@ -14,6 +14,8 @@ from contextlib import (
 )
 from typing import Any, Self
 
+from store import replies
+from store.context.view import Context
 from store.db.engine.waiting import Pending
 from store.errors import InvalidInputError
 from store.providers.streams import Assembly, sources
@@ -32,8 +34,10 @@ class _Reply:
         source: Any,
         assembly: Assembly,
         append: Callable[[ParsedMessage, ModelCall], Pending[Message]],
+        context: Context | None,
     ) -> None:
         self._source, self._assembly, self._append = sources.checked(source), assembly, append
+        self._context = context
         self._is_used = self._is_open = False
         self._write: Pending[Message] | None = None
         self._failure: Exception | None = None
@@ -64,11 +68,15 @@ class _Reply:
         self._is_open = False
         with self._noting_failure():
             if self._assembly.finished:
-                self._write = self._append(*self._assembly.whole())
+                self._write = self._store(*self._assembly.whole())
         # A finished reply that cannot be read still keeps its text.
         if self._assembly.started and self._write is None:
             with self._noting_failure():
-                self._write = self._append(*self._assembly.so_far())
+                self._write = self._store(*self._assembly.so_far())
+
+    def _store(self, reply: ParsedMessage, turn: ModelCall) -> Pending[Message]:
+        replies.estimate_usage(turn, reply, self._context)
+        return self._append(reply, turn)
 
     def _finish_storing(self, error: BaseException | None) -> None:
         """A failure to store is raised, unless it would hide the error that ended the block."""
@@ -167,4 +175,4 @@ def blocking(reply: StreamedReply) -> SyncStreamedReply:
     """The same reply, for `with` and `for`."""
     if not sources.is_blocking(reply._source):
         raise InvalidInputError("An async stream needs HistoryStore, with `async with`.")
-    return SyncStreamedReply(reply._source, reply._assembly, reply._append)
+    return SyncStreamedReply(reply._source, reply._assembly, reply._append, reply._context)

@@ -15,7 +15,10 @@ Block = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What one model call consumed. `input_tokens` includes cached ones; unknown is None."""
+    """What one model call consumed. `input_tokens` includes cached ones; unknown is None.
+
+    It is `estimated` if a stream ended before the provider gave the counts, so that they are ours.
+    """
 
     input_tokens: int | None = None
     cache_read_tokens: int | None = None
@@ -24,6 +27,7 @@ class Usage:
     reasoning_tokens: int | None = None
     model: str | None = None
     cost_usd: float | None = None
+    estimated: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import anyio
 import pytest
 
-from store import InvalidInputError, StorageError
+from store import HistoryStore, InvalidInputError, StorageError
 from tests.support import rules
 from tests.support.streams import REPLIES, TEXT, chunk
 
@@ -206,3 +206,35 @@ async def test_a_failure_to_store_is_raised_but_hides_no_other_error(history, sq
     with pytest.raises(ConnectionResetError):
         await drain(history, Source(FIRST_WORDS, ConnectionResetError()))
     assert "could not be stored" in caplog.text
+
+
+PRICES = {"gpt-4o": {"input": 1000, "output": 4000}}
+WORDS = [chunk(content=" word") | {"model": "gpt-4o"}] * 30
+
+
+@pytest.mark.parametrize("ending", [[], [chunk("stop") | {"model": "gpt-4o"}]])
+async def test_streams_that_end_before_their_usage_count_towards_a_cap(url, ending):
+    async with HistoryStore(url, prices=PRICES) as history:
+        await history.add("c", "Tell me. " * 200, author_id=7)
+        spent = 0
+        for _ in range(3):
+            context = await history.context("c", model="gpt-4o")
+            usage = (await drain(history, WORDS + ending, context=context)).message.usage
+            assert (usage.estimated, usage.input_tokens) == (True, context.tokens)
+            assert 30 <= usage.output_tokens <= 40
+            assert (await history.recent("c", 1))[0].usage == usage
+            spent += context.tokens * 0.001 + usage.output_tokens * 0.004
+            await history.add("c", "More.", author_id=7)
+        assert (await history.stats(author_id=7)).cost_usd == pytest.approx(spent)
+
+
+async def test_an_estimate_teaches_no_token_ratio(history):
+    await history.add("c", "Tell me. " * 200)
+    await history.add("d", "Tell me. " * 200)
+    context = await history.context("c", model="m")
+    start = {"type": "message_start", "message": EVENTS[0]["message"] | {"model": "m"}}
+    start["message"]["usage"] = {"input_tokens": context.tokens * 2, "output_tokens": 1}
+    usage = (await drain(history, [start, *FIRST_WORDS[1:]], context=context)).message.usage
+    assert (usage.input_tokens, usage.output_tokens) == (context.tokens * 2, 2)
+    assert usage.estimated
+    assert (await history.context("c", model="m")).tokens < context.tokens + 20

@@ -7,9 +7,8 @@ from typing import IO, Any
 
 from sqlalchemy import Connection
 
-from store.db.rows import USAGE_COLUMNS
 from store.db.transfer import flat
-from store.db.transfer.dumps import LOG_COLUMNS, Filter
+from store.db.transfer.dumps import LOG_COLUMNS, USAGE_COLUMNS, Filter
 from store.errors import MissingExtraError
 from store.progress import Progress, told
 from store.spreadsheet import safe_cell

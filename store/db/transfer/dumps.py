@@ -33,9 +33,10 @@ _THE_OWNERS = ("title", "owner_id", "metadata", "origin_key")  # kept from other
 _CHANNELS_PER_QUERY = 500
 _PAGE = 100
 
+USAGE_COLUMNS = tuple(name for name in rows.USAGE_COLUMNS if name != "estimated")
 LOG_COLUMNS = (
     *("channel", "guild_id", "is_dm", "seq", "role", "author_id", "author", "text", "tokens"),
-    *("message_id", "reply_to", "sent_at", "edited_at", *rows.USAGE_COLUMNS),
+    *("message_id", "reply_to", "sent_at", "edited_at", *USAGE_COLUMNS),
 )
 
 
