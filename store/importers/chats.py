@@ -10,6 +10,7 @@ from store.importers.values import Reading
 from store.values import ModelCall, StopReason, Usage
 
 OTHER_BRANCHES = "messages on other branches (edited or regenerated)"
+NOTICES = "lines that are not messages, such as settings and notices"
 REASONING = "reasoning that led to a reply"
 
 _STOPS: dict[str, StopReason] = {

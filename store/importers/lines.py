@@ -27,7 +27,9 @@ _FLAGS = {
     **dict.fromkeys(("false", "0", "0.0", "no", "n", "f"), False),
 }
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
-_FORMATTED = re.compile(r"(-?\d+)[.,]0+|(-?\d{1,3}(?:[, '\xa0\u202f]\d{3})+)")
+# As a spreadsheet shows a whole number. "42.000" could be either, so it stays as it is.
+_GROUPED = re.compile(r"-?\d{1,3}([, '\xa0\u202f]\d{3})+")
+_WITH_DECIMALS = re.compile(r"(?!-?\d{1,3}\.000$)(-?\d+)[.,]0+")
 
 
 class NoHistoryError(InvalidInputError):
@@ -128,8 +130,10 @@ def as_id(value: object, what: str) -> str | None:
                 f"{what} {text} has lost digits, as long numbers do in a spreadsheet. "
                 "Import the original file, or save the column as text."
             )
-        if match := _FORMATTED.fullmatch(text):
-            return match[1] or re.sub(r"[^\d-]", "", text)
+        if _GROUPED.fullmatch(text):
+            return re.sub(r"[^\d-]", "", text)
+        if match := _WITH_DECIMALS.fullmatch(text):
+            return match[1]
     return text or None
 
 

@@ -44,7 +44,7 @@ def recognise(
     """The format, and what it should read: the source, or what a script has wrapped in it."""
     formats = [format for format in FORMATS if options.format in (None, format.name)]
     for format in formats:
-        if format.fits(source):
+        if format.recognises(source):
             return format, source
     if type(source.whole) is not dict:
         return None

@@ -9,6 +9,7 @@ from typing import Any
 from store.errors import InvalidInputError
 from store.importers.files.text import TextFile
 from store.importers.lines import Line, at_place
+from store.importers.names import fold
 from store.importers.options import Options
 from store.importers.tools import CallPairing
 from store.importers.values import Reading
@@ -79,6 +80,13 @@ class SourceFormat:
     of_platform: bool = False  # people and bots speak under their names, and no role is given
     of_text: bool = False  # it reads `Source.file` itself
     newest_file_first: bool = False  # a long chat is cut into files, and number 1 is the newest
+    columns: frozenset[str] = frozenset()  # folded names that only this product's table has
+
+    def recognises(self, source: Source) -> bool:
+        return (source.is_table and self.has_table(source.first)) or self.fits(source)
+
+    def has_table(self, columns: Iterable[Any]) -> bool:
+        return bool(self.columns) and self.columns <= {fold(str(name)) for name in columns}
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,8 @@ class Speakers:
         self._of_platform = of_platform
         self._unmarked: set[str] = set()  # named, with nothing to say that they are people
         self._some_bots: set[str] = set()
-        self._own_bots: set[str] = set()
+        self._own_bots: set[str] = set()  # by id, or by name where a record has no id
+        self._named_with_id: set[str] = set()
         self._models: set[str] = set()
         self._roles = dict.fromkeys(ROLES.values(), 0)
         self._last_role: Role | None = None
@@ -50,6 +51,7 @@ class Speakers:
         if line.is_bot is not None:
             if line.is_bot and not self._settled:
                 _remember(self._own_bots, line.author_id or name)
+                _remember(self._named_with_id, name if line.author_id not in (None, name) else None)
             ours = line.is_bot and not (self._settled and name)
             return "assistant" if ours else "user", name
         if line.some_bot:
@@ -91,8 +93,8 @@ class Speakers:
             )
         if self._some_bots:
             raise _which(f"It holds bots that may be other people's: {_list(self._some_bots)}.")
-        if len(self._own_bots) > 1:
-            raise _which(f"Several speakers are marked as bots: {_list(self._own_bots)}.")
+        if len(bots := self._own_bots - self._named_with_id) > 1:
+            raise _which(f"Several speakers are marked as bots: {_list(bots)}.")
         if self._of_platform:
             return "All speakers were read as people. If one is your bot, give --assistant NAME."
         if self._unmarked and (self._models or not replies):

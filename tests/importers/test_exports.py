@@ -66,10 +66,12 @@ TEXTS = [name for name in EXPECTED if name.endswith((".json", ".jsonl", ".csv", 
 @pytest.mark.parametrize("name", TEXTS)
 def test_a_sample_reads_the_same_once_windows_has_saved_it(read_path, tmp_path, name):
     text = (SAMPLES / name).read_text(encoding="utf-8")
-    expected = read_path(SAMPLES / name, assistant=False).entries
+    named = (flag.split("=") for flag in EXPECTED[name].get("args", ()) if "=" in flag)
+    options = {"assistant": False, "fields": dict(named)}
+    expected = read_path(SAMPLES / name, **options).entries
     for content in (text.encode("utf-8-sig"), text.replace("\n", "\r\n").encode("utf-16")):
         (tmp_path / name).write_bytes(content)
-        assert read_path(tmp_path / name, assistant=False).entries == expected
+        assert read_path(tmp_path / name, **options).entries == expected
 
 
 @pytest.mark.parametrize("name", ["agents_table.csv", "langchain_table.csv"])

@@ -77,7 +77,10 @@ def _is_foreign(where: address.Address) -> bool:
         if any(name.endswith(schema.VERSION_TABLE) for name in database.tables):
             return False
         is_log = isinstance(database, sqlite.ForeignSqlite) and llm.is_log(database)
-        return is_log or any(_holds_messages(database.first(t), Options()) for t in database.tables)
+        return is_log or any(
+            _is_products(database, name, Options()) or _is_guessed(database, name, Options())
+            for name in database.tables
+        )
     return False  # whoever opens it next will say what is wrong
 
 
@@ -106,7 +109,10 @@ def _chosen(database: Tables, options: Options, reading: Reading) -> str:
             if name.casefold() == options.table.casefold():
                 return name
         raise InvalidInputError(f"There is no table {options.table!r}. It has: {_listed(tables)}.")
-    found = [name for name in tables if _holds_messages(database.first(name), options)]
+    # A product's other tables, such as its tools or its ratings, can look like messages too.
+    found = [name for name in tables if _is_products(database, name, options)] or [
+        name for name in tables if _is_guessed(database, name, options)
+    ]
     if len(found) > 1:
         raise InvalidInputError(
             f"Several tables may hold messages: {_listed(found)}. Choose one with --table NAME."
@@ -123,6 +129,8 @@ def _chosen(database: Tables, options: Options, reading: Reading) -> str:
         )
     if not found:
         raise NoHistoryError(_why_none(database, tables, options))
+    if database.first(found[0]) is None:
+        raise NoHistoryError(f"It holds no conversations: the table {found[0]} has no rows.")
     others = _listed([name for name in tables if name not in found])
     reading.note(f"Read the table {found[0]}. Other tables: {others}.")
     return found[0]
@@ -144,11 +152,17 @@ def _why_none(database: Tables, tables: list[str], options: Options) -> str:
     )
 
 
-def _holds_messages(row: dict[str, Any] | None, options: Options) -> bool:
-    if row is None:
-        return False
+def _is_products(database: Tables, table: str, options: Options) -> bool:
+    """Whether a named format knows the table, by its columns or by a row."""
+    columns, row = database.columns(table), database.first(table)
     source = Source("", lambda: [("", row)], is_table=True)
-    return any(format.fits(source) for format in FORMATS) or guesser.is_chat_row(row, options)
+    formats = (format for format in FORMATS if options.format in (None, format.name))
+    return any(format.has_table(columns) or format.fits(source) for format in formats)
+
+
+def _is_guessed(database: Tables, table: str, options: Options) -> bool:
+    row = database.first(table)
+    return row is not None and guesser.is_chat_row(row, options)
 
 
 def _listed(names: list[str]) -> str:

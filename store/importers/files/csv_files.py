@@ -11,7 +11,7 @@ from store.errors import InvalidInputError
 from store.importers.files.text import TextFile
 from store.importers.guesser.records import Records, unknown_fields
 from store.importers.lines import NoHistoryError
-from store.importers.names import fold
+from store.importers.names import FIELDS, fold, is_said
 from store.importers.options import Options
 from store.importers.sources import Source
 from store.importers.values import Reading
@@ -95,8 +95,14 @@ def _no_header(lines: list[str], widest: list[str]) -> InvalidInputError:
             "No header row was found. This is not JSON, CSV of several columns or a known export. "
             "CSV needs a column for the speaker and one for the text, or for a prompt and a reply."
         )
-    advice = "If it has no header, number the columns, as in --field prompt=2 --field reply=3."
-    return NoHistoryError(f"No header row was found: {unknown_fields(widest)} {advice}")
+    numbering = "number the columns, as in --field prompt=2 --field reply=3."
+    has_known_name = any(fold(cell) in names for cell in widest for names in FIELDS.values())
+    if has_known_name or not any(map(is_said, widest)):
+        return NoHistoryError(f"{unknown_fields(widest)} If these are not names, {numbering}")
+    return NoHistoryError(
+        "No header row was found. If the file has one, name its columns, as in --field "
+        f"prompt=NAME --field reply=NAME. If it has none, {numbering}"
+    )
 
 
 def _rows(file: Iterable[str], header: _Header) -> Iterator[tuple[str, dict[str, str]]]:
@@ -122,7 +128,8 @@ def _rows(file: Iterable[str], header: _Header) -> Iterator[tuple[str, dict[str,
             yield place, dict(zip(keys, row, strict=True))
             continue
         cells = [cell.strip(_PADDING) for cell in row]
-        if not any(cells) or cells[: len(names)] == names:  # blank, or the header again
+        is_header_again = header.is_written and cells[: len(names)] == names
+        if is_header_again or not any(cells):
             continue
         if len(row) < len(keys) or any(cells[len(keys) :]):
             raise InvalidInputError(

@@ -1,11 +1,13 @@
 """The named formats. To add one, write its module and add it to a list here."""
 
+from store.importers.formats.agents import adk, claude_code, codex
 from store.importers.formats.assistants import (
     aistudio,
     chatgpt,
     claude,
     deepseek,
     grok,
+    librechat,
     llm,
     openwebui,
 )
@@ -26,7 +28,11 @@ FORMATS: tuple[SourceFormat, ...] = (
     grok.FORMAT,
     aistudio.FORMAT,
     openwebui.FORMAT,
+    librechat.FORMAT,
     llm.FORMAT,
+    adk.FORMAT,
+    claude_code.FORMAT,
+    codex.FORMAT,
     responses.TABLE,
     langchain.TABLE,
     llamaindex.TABLE,

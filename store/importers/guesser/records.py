@@ -205,7 +205,9 @@ def holds_messages(value: object) -> bool:
 
 
 def unknown_fields(keys: Iterable[Any]) -> InvalidInputError:
-    listed = ", ".join(key for key in map(str, list(keys)[:12]) if key.isidentifier())
+    """An error holds no message's text, so a key that reads as something said is not listed."""
+    shown = (key for key in map(str, list(keys)[:12]) if key.isidentifier() or names.is_name(key))
+    listed = ", ".join(shown)
     return NoHistoryError(
         f"No field is known to hold a message{f' (there are: {listed})' if listed else ''}. Name "
         "them with --field text=NAME --field role=NAME, or --field prompt=NAME --field reply=NAME."

@@ -140,7 +140,7 @@ def test_a_format_can_be_insisted_on_or_turned_off(read):
         ("langchain", "holds no LangChain"),
         ("claude", "Read as Claude export, this lacks 'chat_messages'"),
         ("chatgpt", "ChatGPT"),
-        ("irc", "must be one of: agents, aistudio"),
+        ("irc", "must be one of: adk, agents"),
     ]:
         with pytest.raises(InvalidInputError, match=problem):
             read(plain, format=format)

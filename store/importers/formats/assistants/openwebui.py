@@ -19,6 +19,7 @@ from store.importers.values import ChatDetails, Reading
 _FOLDED = re.compile(
     r'<details type="(reasoning|tool_calls|code_interpreter)"([^>]*)>(.*?)</details>', re.DOTALL
 )
+_COLUMNS = frozenset(("chat", "userid", "title", "shareid", "archived"))
 _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
 _DECORATION = re.compile(r"<summary>.*?</summary>|^(>|&gt;) ?", re.MULTILINE)
 
@@ -137,4 +138,4 @@ def _data(attribute: str | None) -> Any:
     return found[0] if isinstance(found, list) and len(found) == 1 else attribute
 
 
-FORMAT = SourceFormat("openwebui", "Open WebUI export", fits, read)
+FORMAT = SourceFormat("openwebui", "Open WebUI export", fits, read, columns=_COLUMNS)
