@@ -19,7 +19,9 @@ from store.db.engine.database import Calls, Database
 from store.db.engine.waiting import Pending
 from store.db.messages import appends
 from store.errors import InvalidInputError
+from store.memory.embedding import Embedder, Embeddings
 from store.providers.prices import Prices
+from store.search.questions import Meaning
 from store.values import Id, Message, MessageDraft, ModelCall, ParsedMessage
 
 T = TypeVar("T")
@@ -33,11 +35,13 @@ class BotScope:
         migrate: bool,
         timeout: float,
         prices: Mapping[str, Mapping[str, float]] | None,
+        embedder: Embedder | None,
     ) -> None:
         if not inputs.duration(timeout, "timeout"):
             raise InvalidInputError("timeout must be more than 0.")
         self.bot = inputs.identifier(bot, "bot")
         self.prices = Prices(prices)
+        self.embeddings = None if embedder is None else Embeddings(embedder)
         self.database = Database(address.parse(url), migrate=migrate, timeout=timeout)
         weakref.finalize(self, self.database.close_if_open).atexit = False
 
@@ -46,6 +50,7 @@ class BotScope:
         from store.db.engine import borrowed
 
         other = copy.copy(self)
+        other.embeddings = None  # or the caller's transaction would wait for the embedder
         other.database = borrowed.Borrowed(
             self.database, borrowed.checked(source, blocking=blocking)
         )
@@ -58,6 +63,12 @@ class BotScope:
     def reading(self, key: str | None) -> Calls:
         """As `on`, but a read of every channel keeps no later call waiting."""
         return self.database.in_order(self.bot, key, holds=key is not None)
+
+    async def meaning(self, keys: Sequence[str], question: str) -> Meaning | None:
+        """A question's vector, for recall in these channels. None means by words alone."""
+        if self.embeddings is None:
+            return None
+        return await self.embeddings.meaning(self.database, self.bot, keys, question)
 
     def append(
         self,

@@ -21,11 +21,14 @@ from store.db.erasure import forgetting
 from store.db.erasure.scope import Scope
 from store.db.memory import folding, preferences, windows
 from store.db.messages import changes, log, lookup, tail, totals, turns
-from store.db.search import index, matching, recall
 from store.db.transfer import imports
 from store.errors import InvalidInputError
 from store.importers.values import ImportReport
+from store.memory import recall as recalling
+from store.memory import search
+from store.memory.embedding import Embedder
 from store.providers.streams import Assembly
+from store.search import questions
 from store.streaming import StreamedReply
 from store.values import Channel, Content, Id, Message, MessageDraft, Role, Stats, Usage
 
@@ -40,7 +43,8 @@ class HistoryStore:
     `$HISTORY_STORE_URL`, then `history.db`. The first call creates or upgrades the schema, or
     only checks it if `migrate` is false. `timeout` bounds each wait on the database, in seconds.
     `prices` maps a model to its dollars per million `input`, `output`, `cache_read` and
-    `cache_write` tokens.
+    `cache_write` tokens. With an `embedder`, a plain or async function from a list of texts to
+    their vectors, `recall` ranks by meaning as well as by words.
     """
 
     def __init__(
@@ -51,8 +55,9 @@ class HistoryStore:
         migrate: bool = True,
         timeout: float = 30,
         prices: Mapping[str, Mapping[str, float]] | None = None,
+        embedder: Embedder | None = None,
     ) -> None:
-        self.scope = BotScope(url, bot, migrate, timeout, prices)
+        self.scope = BotScope(url, bot, migrate, timeout, prices, embedder)
 
     @property
     def bot(self) -> str:
@@ -279,10 +284,12 @@ class HistoryStore:
         )
 
         def index_and_load(database: Database) -> Context:
-            index.catch_up(database, bot, key)
+            recalling.update_index(database, bot, [key])
             return database.read(windows.load, bot, key, request).result()
 
         calls, searches = self.scope.on(key), recall and isinstance(recall, str)
+        if searches:
+            request.meaning = await self.scope.meaning([key], request.recall)
         found = await (
             calls.job(index_and_load) if searches else calls.fetch(windows.load, bot, key, request)
         )
@@ -350,7 +357,7 @@ class HistoryStore:
         """Messages that hold all the words, best first."""
         key, limit = inputs.optional_key(channel), inputs.count(limit, "limit")
         return await self.scope.reading(key).job(
-            matching.find,
+            search.find,
             self.scope.bot,
             key,
             query,
@@ -365,8 +372,18 @@ class HistoryStore:
     ) -> list[Message]:
         """The visible messages of one channel or several that bear on a question, best first."""
         keys, limit = inputs.keys(channel), inputs.count(limit, "limit")
+        text = questions.checked(question, "question")
+        asked = questions.read(text, await self.scope.meaning(keys, text))
         calls = self.scope.reading(keys[0] if len(keys) == 1 else None)
-        return await calls.job(recall.find, self.scope.bot, keys, question, limit)
+        return await calls.job(recalling.find, self.scope.bot, keys, asked, limit)
+
+    async def embed(self, channel: Id | None = None) -> int:
+        """Give a vector to each message that has none yet, and say how many that were."""
+        key, scope = inputs.optional_key(channel), self.scope
+        scope.database.require_own("`embed` cannot run in `using`. Call it after you commit.")
+        if scope.embeddings is None:
+            raise InvalidInputError("embed needs a store that was made with embedder=.")
+        return await scope.embeddings.embed_all(scope.database, scope.bot, key)
 
     async def summarize(
         self, channel: Id, summarizer: folding.Summarizer, *, max_tokens: int = 8000

@@ -14,6 +14,7 @@ from store.db.engine.database import Database
 from store.db.messages import log
 from store.errors import InvalidInputError
 from store.history import HistoryStore
+from store.memory.embedding import Embedder
 from store.values import Id, Message
 
 P = ParamSpec("P")
@@ -64,8 +65,11 @@ class SyncHistoryStore:
         migrate: bool = True,
         timeout: float = 30,
         prices: Mapping[str, Mapping[str, float]] | None = None,
+        embedder: Embedder | None = None,
     ) -> None:
-        self._store = HistoryStore(url, bot=bot, migrate=migrate, timeout=timeout, prices=prices)
+        self._store = HistoryStore(
+            url, bot=bot, migrate=migrate, timeout=timeout, prices=prices, embedder=embedder
+        )
         self.scope = self._store.scope
 
     @property
@@ -108,6 +112,7 @@ class SyncHistoryStore:
     stats = _blocking(HistoryStore.stats)
     search = _blocking(HistoryStore.search)
     recall = _blocking(HistoryStore.recall)
+    embed = _blocking(HistoryStore.embed)
     summarize = _blocking(HistoryStore.summarize, waiting.block_on_loop)
     link = _blocking(HistoryStore.link)
     edit = _blocking(HistoryStore.edit)

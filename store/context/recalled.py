@@ -7,7 +7,6 @@ from store.context import headings, sizes, speakers, tokens, trimming
 from store.context.request import Request
 from store.values import Message
 
-CANDIDATES = 20
 _SHORTEST_LINE = 24
 _HEADING = "[Earlier messages that may be relevant]"
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from store import inputs, providers
 from store.errors import InvalidInputError
+from store.search.questions import Meaning
 from store.values import Message
 
 
@@ -27,6 +28,7 @@ class Request:
     timestamps: Any = None  # a time zone, or None
     quote_replies: bool = False
     note: str | None = None
+    meaning: Meaning | None = None  # of the question in `recall`, if the store has an embedder
 
     def __post_init__(self) -> None:
         self.system = providers.read_system(self.system)

@@ -64,7 +64,7 @@ class Word(NamedTuple):
 class Meaning(NamedTuple):
     """A question's vector, and the id of the model that made it."""
 
-    model_id: int
+    embedder_id: int
     vector: bytes
 
 
@@ -88,6 +88,7 @@ def checked(value: object, what: str) -> str:
 
 
 def read(text: str, meaning: Meaning | None = None) -> Question:
+    text = text[:_MAX_CHARACTERS]
     found = list(dict.fromkeys(terms.split(_POLITE.sub(" ", text), characters=True)))
     stop = _STOP.difference(terms.split(" ".join(_NAME.findall(text))))
     telling = [term for term in found if term not in stop and not _is_letter(term)] or found

@@ -113,7 +113,7 @@ def spans(text: str, wanted: Collection[str]) -> Iterator[tuple[int, int]]:
 
 def may_hold(text: str, wanted: Collection[str]) -> bool:
     """A quick test that most texts without these terms fail, and that all with them pass."""
-    if "\\" in text:  # see `entry`
+    if "\\" in text:  # see `unescaped`
         return True
     folded = fold(text)
     # An English stem is the start of its word, but for its last two letters: "dying" gives "die".
@@ -136,11 +136,16 @@ def _stem(word: str) -> str:
         return str(_stemmers[_SCRIPTS.get(script, "english")].stemWord(word)) or word
 
 
+def unescaped(text: str) -> str:
+    """A tool's JSON result without its escapes, which would join or hide its words."""
+    if not text.startswith(("{", "[", '"')):
+        return text
+    return _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
+
+
 def entry(text: str, role: str, author: str | None, day: date | None) -> str:
     """What the index holds for a message: terms with spaces between."""
-    if role == "tool" and text.startswith(("{", "[", '"')):  # its escapes would join its words
-        text = _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
-    rest = _terms(text, characters=True)
+    rest = _terms(unescaped(text) if role == "tool" else text, characters=True)
     found = list(islice(rest, MAX_TERMS + 1))
     if len(found) > MAX_TERMS:
         found = list(dict.fromkeys(chain(found, rest)))[:MAX_TERMS]

@@ -17,14 +17,13 @@ from store.context.request import Request
 from store.context.steps import Step, Stored, arrange
 from store.context.view import Context, Plan, context_of
 from store.context.window import Budget, Window
-from store.db.conversations import rewinding
 from store.db.directory import ChannelState
 from store.db.engine.statements import Statement
 from store.db.memory import heads, preferences, quotes
 from store.db.messages import media, tail
 from store.db.rows import messages
-from store.db.search import recall
 from store.errors import BudgetError
+from store.memory import recall
 
 # Counting a long channel's earlier messages would cost more than all the rest.
 _COUNTED_SPAN = 1000
@@ -101,7 +100,7 @@ def _load(conn: Connection, bot: str, key: str, request: Request) -> Context:
     budget = Budget.of(request, system, known)
     if channel is None:
         empty = window.choose([], budget, complete=True, group=False)
-        passage = _recalled(conn, None, request, budget, empty)
+        passage = _recalled(conn, bot, None, request, budget, empty)
         return context_of(Plan(key, None, 0, request, system, budget, empty, passage), 0)
     latest = _tail(conn, bot, channel, budget, request)
     chosen = window.choose(
@@ -112,7 +111,7 @@ def _load(conn: Connection, bot: str, key: str, request: Request) -> Context:
         summary=head.summary,
         reserve=recalled.least(budget.room) if request.recall else 0,
     )
-    passage = _recalled(conn, channel, request, budget, chosen)
+    passage = _recalled(conn, bot, channel, request, budget, chosen)
     dropped = latest.size - len({m.seq for step in chosen.steps for m in step.messages})
     if not latest.complete:
         dropped += _count_before(conn, channel, latest.first_seq)
@@ -213,19 +212,17 @@ def _count_before(conn: Connection, channel: ChannelState, before: int) -> int:
 
 
 def _recalled(
-    conn: Connection, channel: ChannelState | None, request: Request, budget: Budget, chosen: Window
+    conn: Connection,
+    bot: str,
+    channel: ChannelState | None,
+    request: Request,
+    budget: Budget,
+    chosen: Window,
 ) -> str | None:
-    found = request.recall
-    if not found:
+    if not request.recall or (isinstance(request.recall, str) and chosen.lead is None):
         return None
-    if isinstance(found, str):
-        if channel is None or chosen.lead is None:
-            return None
-        before = min(step.seq for step in chosen.steps)
-        found = recall.relevant(conn, [channel], found, recalled.CANDIDATES, before)
-    elif channel:  # a retriever may also find what the window shows, or what was rewound
-        skipped = {message.seq for step in chosen.steps for message in step.messages}
-        skipped |= rewinding.rewound_seqs(conn, channel)
-        found = [each for each in found if each.channel != channel.key or each.seq not in skipped]
+    shown = {message.seq for step in chosen.steps for message in step.messages}
+    before = min(shown, default=0)
+    found = recall.for_context(conn, bot, channel, request.recall, request.meaning, shown, before)
     limit = min(recalled.most(budget.room), budget.room - chosen.tokens)
     return recalled.passage(found, limit, request)

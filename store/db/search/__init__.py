@@ -1,1 +1,1 @@
-"""The search index, and the queries that use it."""
+"""The search index and the vectors, and the queries that use them."""

@@ -8,15 +8,15 @@ from sqlalchemy import Connection, Integer, Row, Select, bindparam, case, litera
 
 from store.db.directory import ChannelState
 from store.db.rows import channels, messages
-from store.db.search.among import Among
+from store.db.search.scope import SearchScope
 from store.search import terms
 
-# What one batch takes on. A bot's writes wait while one is stored.
+# The limits of one batch. A bot's writes wait while one is stored.
 _CHANNELS = 500
 _MESSAGES = 1000
 _TOKENS = 100_000
 
-# Literals, so that the index `history_channels_unindexed` is seen to fit.
+# Literals, or the planner would not use the index `history_channels_unindexed`.
 _VERSION = literal_column(str(terms.VERSION), Integer)
 _IS_BEHIND = (channels.c.last_seq > literal_column("0")) & (
     (channels.c.indexed_seq < channels.c.last_seq) | (channels.c.index_version != _VERSION)
@@ -33,7 +33,7 @@ SOURCE = messages.c["text", "role", "author", "day"]  # the arguments of `terms.
 _SOURCES = _PENDING.add_columns(messages.c.author_id, *SOURCE)
 
 # A message's channel id, seq and author's id, and then its `SOURCE`.
-Source = Row[*tuple[Any, ...]]
+EntrySource = Row[*tuple[Any, ...]]
 
 
 class Span(NamedTuple):
@@ -50,10 +50,10 @@ def indexed(channel: ChannelState) -> int:
     return channel.indexed_seq if channel.index_version == terms.VERSION else 0
 
 
-def spans(conn: Connection, among: Among) -> deque[Span]:
+def spans(conn: Connection, scope: SearchScope) -> deque[Span]:
     """What each channel is behind by, in order of their ids."""
     query = select(channels.c.id, channels.c.key, _INDEXED, channels.c.last_seq)
-    return deque(sorted(map(Span._make, conn.execute(query.where(_IS_BEHIND, *among.channels())))))
+    return deque(sorted(map(Span._make, conn.execute(query.where(_IS_BEHIND, *scope.channels())))))
 
 
 def take(conn: Connection, left: deque[Span]) -> list[Span]:
@@ -83,11 +83,11 @@ def _last_that_fits(conn: Connection, batch: list[Span]) -> tuple[int, int]:
     return batch[-1].channel_id, batch[-1].upto
 
 
-def sources(conn: Connection, batch: Sequence[Span]) -> list[Source]:
+def sources(conn: Connection, batch: Sequence[Span]) -> list[EntrySource]:
     return _read(conn, _SOURCES, batch) if batch else []
 
 
-def each_source(conn: Connection, left: deque[Span]) -> Iterator[Source]:
+def each_source(conn: Connection, left: deque[Span]) -> Iterator[EntrySource]:
     """In order of channel id and seq."""
     while left:
         yield from sorted(sources(conn, take(conn, left)), key=lambda source: source[:2])

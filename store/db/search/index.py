@@ -1,10 +1,11 @@
-"""The search index, and keeping it level with the log.
+"""The search index, and keeping it up to date with the log.
 
 Appends leave it alone, which keeps them fast. A search first indexes whatever has arrived since
 the last. Edits and deletions change it in their own transaction, under the channel's lock.
 Where the database cannot be written to, `unindexed` makes up for what the index lacks.
 """
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -12,15 +13,18 @@ from typing import Protocol
 
 from sqlalchemy import Connection, bindparam, select
 
-from store.db.directory import ChannelState, find_channels, id_of
+from store.db.directory import ChannelState, find_channels
 from store.db.engine.database import Database
 from store.db.engine.statements import Statement
 from store.db.rows import channels, messages
-from store.db.search import backlog, index_postgres, index_sqlite
-from store.db.search.among import Among
+from store.db.search import backlog, index_postgres, index_sqlite, vectors
 from store.db.search.backlog import Span
+from store.db.search.scope import SearchScope
+from store.errors import StorageError
 from store.search import terms
 from store.search.ranking import Place
+
+_log = logging.getLogger("store")
 
 _ADVANCE = Statement(
     channels.update()
@@ -29,7 +33,7 @@ _ADVANCE = Statement(
 )
 
 
-class Reader(Protocol):
+class IndexReader(Protocol):
     """Looking into one channel. An entry is what `terms.entry` makes of a message."""
 
     def postings(
@@ -45,7 +49,7 @@ class Reader(Protocol):
     def entries(self, conn: Connection, channel_id: int, seqs: Sequence[int]) -> dict[int, str]: ...
 
 
-class Index(Reader, Protocol):
+class SearchIndex(IndexReader, Protocol):
     """What each kind of database provides."""
 
     def is_writable(self, conn: Connection) -> bool: ...
@@ -59,12 +63,12 @@ class Index(Reader, Protocol):
     def purge(self, conn: Connection) -> None: ...
 
     def matching(
-        self, conn: Connection, among: Among, terms: Sequence[str], limit: int
+        self, conn: Connection, scope: SearchScope, terms: Sequence[str], limit: int
     ) -> dict[Place, str]:
         """Of the entries that hold all the terms, the `limit` with the highest places."""
 
 
-def of(conn: Connection) -> Index:
+def of(conn: Connection) -> SearchIndex:
     return index_sqlite if conn.dialect.name == "sqlite" else index_postgres
 
 
@@ -75,7 +79,8 @@ def remove(conn: Connection, going: Iterable[tuple[ChannelState, int]]) -> None:
 
 
 def reindex(conn: Connection, channel: ChannelState, seq: int) -> None:
-    """Follow an edit."""
+    """Follow an edit. The new text gets its vector when it is next needed."""
+    vectors.remove(conn, channel.id, seq)
     if seq <= channel.indexed_seq:
         remove(conn, [(channel, seq)])
         edited = messages.c.channel_id == channel.id, messages.c.seq == seq
@@ -92,32 +97,30 @@ def purge(conn: Connection) -> None:
     of(conn).purge(conn)
 
 
-def catch_up(database: Database, bot: str, key: str) -> None:
-    """Index all that a channel holds now."""
-    if id := database.fetch(id_of, bot, key).result():
-        catch_up_among(database, Among(bot, id))
-
-
-def catch_up_among(database: Database, among: Among) -> bool:
-    """Index all that some channels hold now, if that is allowed. Says whether they are level."""
-    left, allowed = database.read(_outstanding, among).result()
+def catch_up(database: Database, scope: SearchScope) -> bool:
+    """Index all that some channels hold now. False if the index cannot be written to."""
+    left, allowed = database.read(_outstanding, scope).result()
     while left and allowed:
         batch = database.read(backlog.take, left).result()
         # The entries are made while no lock is held, which also gives other writers their turn.
         entry = cache(terms.entry)
         for source in database.read(backlog.sources, batch).result():
             entry(*source[3:])
-        database.write(_store, among.bot, batch, entry).result()
+        try:
+            database.write(_store, scope.bot, batch, entry).result()
+        except StorageError as error:  # as on a full disk
+            _log.warning("Searching without the index, which could not be updated: %s", error)
+            return False
     return not left
 
 
-def _outstanding(conn: Connection, among: Among) -> tuple[deque[Span], bool]:
-    left = backlog.spans(conn, among)
+def _outstanding(conn: Connection, scope: SearchScope) -> tuple[deque[Span], bool]:
+    left = backlog.spans(conn, scope)
     return left, bool(left) and of(conn).is_writable(conn)
 
 
 def _store(conn: Connection, bot: str, batch: list[Span], entry: Callable[..., str]) -> None:
-    """`entry` has its answers ready, but for the messages that were edited meanwhile."""
+    """`entry` has cached its results, so only a message edited meanwhile costs time here."""
     locked = find_channels(conn, bot, [span.key for span in batch], lock=True)
     due, outdated = [], []
     for span in batch:

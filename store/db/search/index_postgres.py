@@ -22,7 +22,7 @@ from sqlalchemy import (
 )
 
 from store.db.rows import channels, messages
-from store.db.search.among import Among
+from store.db.search.scope import SearchScope
 from store.search.ranking import Place
 
 # These two must match the index as its migration made it.
@@ -66,8 +66,8 @@ _INDEX = table(
     "history_search",
     *(column("channel_id", BigInteger), column("seq", BigInteger), column("terms", Text)),
 )
-# For each match that is wanted: how many entries are read to see if the terms are common, and how
-# many at most if they are.
+# A search of all channels for 1,000 matches first reads the newest 2,000 entries. If the terms are
+# common there, it reads up to 100,000 and does not use GIN.
 _SAMPLE, _WALK = 2, 100
 
 
@@ -97,7 +97,7 @@ def purge(conn: Connection) -> None:
 def postings(
     conn: Connection, channel_id: int, groups: Sequence[Sequence[str]], seqs: range, limit: int
 ) -> list[list[int]]:
-    _insist_on_index(conn)
+    _force_index_scan(conn)
     values = {"id": str(channel_id), "first": seqs.start, "last": seqs.stop - 1, "limit": limit}
     wanted = {"channel_id": channel_id, "groups": [*map(" ".join, groups)]}
     return list(conn.scalars(_POSTINGS, values | wanted))
@@ -107,38 +107,40 @@ def entries(conn: Connection, channel_id: int, seqs: Sequence[int]) -> dict[int,
     return dict(conn.execute(_ENTRIES, {"id": channel_id, "seqs": list(seqs)}).all())
 
 
-def matching(conn: Connection, among: Among, terms: Sequence[str], limit: int) -> dict[Place, str]:
-    if among.channel_id and not among.author_id:
-        last = conn.scalar(select(channels.c.last_seq).where(*among.channels()))
-        [seqs] = postings(conn, among.channel_id, [terms], range((last or 0) + 1), limit)
-        found = entries(conn, among.channel_id, seqs) if last else {}
-        return {(among.channel_id, seq): entry for seq, entry in found.items()}
-    _insist_on_index(conn)
+def matching(
+    conn: Connection, scope: SearchScope, terms: Sequence[str], limit: int
+) -> dict[Place, str]:
+    if scope.channel_id and not scope.author_id:
+        last = conn.scalar(select(channels.c.last_seq).where(*scope.channels()))
+        [seqs] = postings(conn, scope.channel_id, [terms], range((last or 0) + 1), limit)
+        found = entries(conn, scope.channel_id, seqs) if last else {}
+        return {(scope.channel_id, seq): entry for seq, entry in found.items()}
+    _force_index_scan(conn)
     # GIN gathers every match before it gives one. Common terms are found sooner by reading.
-    for reach in () if among.picks_channels else (_SAMPLE, _WALK):
+    for reach in () if scope.picks_channels else (_SAMPLE, _WALK):
         newest = _highest(select(_INDEX), reach * limit).subquery()
         held = (" " + newest.c.terms + " ").contains
         read = select(newest).where(*(held(f" {term} ") for term in terms))
-        walked = _entries(conn, _highest(_narrowed(read, among), limit))
+        walked = _entries(conn, _highest(_narrowed(read, scope), limit))
         if len(walked) == limit:
             return walked
         if len(walked) < limit * reach * 2 / _WALK:
             break
     holds = literal_column(_KEYS, ARRAY(Text)).op("@>")(list(terms))
     every = select(_INDEX.c.channel_id, _INDEX.c.seq).where(holds)
-    if among.picks_channels:
-        every = _narrowed(every, among)
+    if scope.picks_channels:
+        every = _narrowed(every, scope)
     gathered = every.cte("gathered").prefix_with("MATERIALIZED")
-    best = _highest(_narrowed(select(gathered), among), limit).subquery()
+    best = _highest(_narrowed(select(gathered), scope), limit).subquery()
     same = (best.c.channel_id == _INDEX.c.channel_id) & (best.c.seq == _INDEX.c.seq)
     return _entries(conn, select(_INDEX).join(best, same))
 
 
-def _narrowed(query: Select[*tuple[Any, ...]], among: Among) -> Select[*tuple[Any, ...]]:
+def _narrowed(query: Select[*tuple[Any, ...]], scope: SearchScope) -> Select[*tuple[Any, ...]]:
     channel_id, seq, *_ = query.selected_columns
-    wanted = select(channels.c.id).where(*among.channels())
-    if among.author_id:  # not EXISTS, which a cluster cannot run for the rows of a subquery
-        theirs = select(*messages.c["channel_id", "seq"]).filter_by(author_id=among.author_id)
+    wanted = select(channels.c.id).where(*scope.channels())
+    if scope.author_id:  # not EXISTS, which a cluster cannot run for the rows of a subquery
+        theirs = select(*messages.c["channel_id", "seq"]).filter_by(author_id=scope.author_id)
         query = query.where(tuple_(channel_id, seq).in_(theirs))
     return query.where(channel_id.in_(wanted))
 
@@ -152,7 +154,7 @@ def _entries(conn: Connection, query: Select[*tuple[Any, ...]]) -> dict[Place, s
     return {(channel_id, seq): entry for channel_id, seq, entry in conn.execute(query)}
 
 
-def _insist_on_index(conn: Connection) -> None:
+def _force_index_scan(conn: Connection) -> None:
     """For this transaction. Just after a large batch, the planner still sees a tiny table."""
     conn.exec_driver_sql(
         "SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)"

@@ -8,7 +8,7 @@ from sqlalchemy import BigInteger, Connection, column, select, table
 
 from store.db.engine.sqlite import is_read_only
 from store.db.rows import channels
-from store.db.search.among import Among
+from store.db.search.scope import SearchScope
 from store.search.ranking import Place
 
 _SEQ_BITS = 32
@@ -76,16 +76,18 @@ def entries(conn: Connection, channel_id: int, seqs: Sequence[int]) -> dict[int,
     return dict(conn.exec_driver_sql(_ENTRIES, (_rowids(channel_id, seqs),)).all())
 
 
-def matching(conn: Connection, among: Among, terms: Sequence[str], limit: int) -> dict[Place, str]:
+def matching(
+    conn: Connection, scope: SearchScope, terms: Sequence[str], limit: int
+) -> dict[Place, str]:
     rowid = _INDEX.c.rowid
     channel_id, seq = rowid.bitwise_rshift(_SEQ_BITS), rowid.bitwise_and(_LAST_SEQ)
     query = (
         select(channel_id, seq, _INDEX.c.terms)
-        .where(_INDEX.c.history_search.match(_all_of(terms)), *among.authored(channel_id, seq))
+        .where(_INDEX.c.history_search.match(_all_of(terms)), *scope.authored(channel_id, seq))
         .order_by(rowid.desc())
     )
-    wanted = select(channels.c.id).where(*among.channels())
-    if not among.picks_channels:
+    wanted = select(channels.c.id).where(*scope.channels())
+    if not scope.picks_channels:
         query = query.where(wanted.where(channels.c.id == channel_id).exists())
         return {(id, at): entry for id, at, entry in conn.execute(query.limit(limit))}
     found: dict[Place, str] = {}

@@ -6,9 +6,10 @@ import pytest
 
 from store import HistoryStore
 from store.db.directory import find_channel
-from store.db.search import backlog, index, matching, recall, unindexed
-from store.db.search.among import Among
-from store.search import terms
+from store.db.search import backlog, index, unindexed
+from store.db.search.scope import SearchScope
+from store.memory import recall, search
+from store.search import questions, terms
 
 LINES = [
     ("a", "Ada", "the kettle is dying"),
@@ -20,7 +21,7 @@ LINES = [
 
 
 def find(sync, query, key=None, limit=10, **filters):
-    found = matching.find(sync.scope.database, sync.bot, key, query, limit, **filters)
+    found = search.find(sync.scope.database, sync.bot, key, query, limit, **filters)
     return sorted((message.channel, message.seq) for message in found)
 
 
@@ -37,7 +38,7 @@ def forbid_writing(monkeypatch):
 
 @pytest.mark.parametrize("writable", [True, False])
 def test_filters_apply_before_the_limit_with_or_without_an_index(sync, sql, monkeypatch, writable):
-    monkeypatch.setattr(matching, "_RANKED", 1)
+    monkeypatch.setattr(search, "_RANKED", 1)
     say(sync, LINES[:1])
     sync.search("kettle")
     say(sync, LINES[1:])
@@ -61,7 +62,9 @@ def test_filters_apply_before_the_limit_with_or_without_an_index(sync, sql, monk
 def test_recall_ranks_alike_however_much_is_indexed(sync):
     def recalled(conn):
         channel = find_channel(conn, sync.bot, "a")
-        found = recall.relevant(conn, [channel], "What did Ada say of the kettle?", 9, 99)
+        found = recall.relevant(
+            conn, [channel], questions.read("What did Ada say of the kettle?"), 9, 99
+        )
         return [message.seq for message in found]
 
     say(sync, LINES[:2])
@@ -74,7 +77,7 @@ def test_recall_ranks_alike_however_much_is_indexed(sync):
 
 
 def test_a_word_is_found_however_common_it_is_among_the_newest(sync, monkeypatch):
-    monkeypatch.setattr(matching, "_RANKED", 3)
+    monkeypatch.setattr(search, "_RANKED", 3)
     said = ["old"] * 3 + [f"any {'' if n % 4 else 'fourth'}" for n in range(1, 13)]
     sync.add_messages("c", [{"role": "user", "content": text} for text in said])
     for word, seqs in {"any": [13, 14, 15], "fourth": [7, 11, 15], "old": [1, 2, 3]}.items():
@@ -97,7 +100,7 @@ def test_a_batch_ends_where_its_messages_grow_too_long(sync, monkeypatch):
         sync.add(channel, "word " * words)
 
     def batches(conn):
-        left, taken = backlog.spans(conn, Among(sync.bot)), []
+        left, taken = backlog.spans(conn, SearchScope(sync.bot)), []
         while left:
             taken.append([span[1:] for span in backlog.take(conn, left)])
         return taken

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, exists
 from store.db.rows import channels, messages
 
 
-class Among(NamedTuple):
+class SearchScope(NamedTuple):
     """A bot's messages, narrowed by whichever of the others are given."""
 
     bot: str

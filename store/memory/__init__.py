@@ -1,0 +1,1 @@
+"""Long memory: search, recall, embeddings and facts. It asks `db` for rows."""
