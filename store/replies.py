@@ -55,11 +55,9 @@ def appender(
 def estimate_usage(turn: ModelCall, reply: ParsedMessage, context: Context | None) -> None:
     """Fill in the counts that a stream did not report, since the provider bills for them anyway."""
     usage = turn.usage
-    given, made = usage.input_tokens, usage.output_tokens
-    if given is None and context is not None:
-        given = context.tokens
-    # A count from half-way is too low, and a finished reply's is of use only with the input's.
-    if turn.stop_reason == "interrupted" or (made is None and given is not None):
+    given = context.tokens if context and usage.input_tokens is None else usage.input_tokens
+    made = usage.output_tokens
+    if made is None or turn.stop_reason == "interrupted":  # a count from half-way is too low
         made = max(made or 0, body_tokens(reply))
-    if (given, made) != (usage.input_tokens, usage.output_tokens):
+    if given is not None and (given, made) != (usage.input_tokens, usage.output_tokens):
         turn.usage = replace(usage, input_tokens=given, output_tokens=made, estimated=True)

@@ -28,9 +28,10 @@ from store.providers.parts import (
 )
 from store.values import Block
 
-# By what is found in the name of a chat model's module. The rest speak Chat Completions.
+# A chat model's API, by a word in the module or name of its class or of a base class. The first
+# match wins, and the rest speak Chat Completions.
 _APIS = {
-    "anthropic": "anthropic",
+    "anthropic": "anthropic",  # ChatAnthropicVertex too
     "langchain_aws": "bedrock",
     "langchain_google": "gemini",
     "langchain_ollama": "ollama",
@@ -48,8 +49,12 @@ def destination(request: ModelRequest[Any]) -> tuple[str | None, str]:
     model = getattr(method, "__self__", request.model)
     names = (getattr(model, key, None) for key in ("model_name", "model", "model_id"))
     name = next((name for name in names if isinstance(name, str)), None)
-    modules = " ".join(kind.__module__ for kind in type(model).__mro__)
-    api = next((api for word, api in _APIS.items() if word in modules), None)
+    classes = " ".join(f"{kind.__module__}.{kind.__name__}" for kind in type(model).__mro__)
+    api = next((api for word, api in _APIS.items() if word in classes.lower()), None)
+    if api == "bedrock" and not getattr(model, "beta_use_converse_api", True):
+        # ChatBedrock sends each model its maker's own form, and not Converse's.
+        makers = f"{name} {model.base_model_id} {model.provider}"
+        api = "anthropic" if "anthropic" in makers else "openai"
     return name, api or ("responses" if _uses_responses(request, model, name or "") else "openai")
 
 

@@ -142,6 +142,12 @@ class HistorySession:
 def _body(item: TResponseInputItem) -> ParsedMessage:
     """An item is stored whole, unless its role and text are all there is to it."""
     block: Block = inputs.plain(item, "An item")
+    if "__enc__" in block:
+        raise InvalidInputError(
+            "HistorySession cannot be used inside an EncryptedSession. The store must read each "
+            "item to keep calls with their results, to fit a window and to erase a person. Use "
+            "HistorySession by itself, and encrypt the disk or the database."
+        )
     [body] = providers.read_messages([block])
     if block == {"role": body.role, "content": body.text}:
         return body

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from store import InvalidInputError
+from tests.support import model_server as stub
 from tests.support.agents import LangChain, agent, look, lookups, reply
 from tests.support.media import encoded, pdf, png
 
@@ -422,3 +423,55 @@ def test_thinking_goes_back_to_a_model_inside_a_wrapper(sync, server, wrapper):
     bot = create_agent(wrapped[wrapper], tools=[look], middleware=[HistoryMiddleware(sync)])
     bot.invoke({"messages": "Weather?"}, CONFIG)
     assert '"seal' in json.dumps(server.requests[-1])
+
+
+def claude_on_bedrock(url, converse):
+    from langchain_aws import ChatBedrock
+
+    keys = {"aws_access_key_id": "none", "aws_secret_access_key": "none"}
+    where = {"region": "us-east-1", "endpoint_url": url, "beta_use_converse_api": converse}
+    return ChatBedrock(model=stub.BEDROCK_CLAUDE, **keys, **where)
+
+
+def claude_on_vertex(url):
+    """The real class needs another google-genai than ours, so this has only its name and place."""
+    from langchain_core.language_models import BaseChatModel
+
+    inner = LangChain.model("anthropic", url)
+
+    class ChatAnthropicVertex(BaseChatModel):
+        __module__ = "langchain_google_vertexai.model_garden"
+        _llm_type = "vertex"
+        model_name: str = "claude-sonnet-4-6"
+
+        def bind_tools(self, tools, **options):
+            return self.bind(**inner.bind_tools(tools, **options).kwargs)
+
+        def _generate(self, messages, **options):
+            return inner._generate(messages, **options)
+
+    return ChatAnthropicVertex()
+
+
+@pytest.mark.parametrize("host", ["invoke", "converse", "vertex"])
+def test_thinking_goes_back_to_claude_on_another_host(sync, server, host):
+    from langchain.agents import create_agent
+
+    from store.integrations.langchain import HistoryMiddleware
+
+    first = reply("anthropic", "", *lookups("Oslo"))
+    if host == "converse":
+        thought = {"reasoningText": {"text": "Let me see.", "signature": "seal"}}
+        call = {"toolUseId": "c1", "name": "look", "input": {"city": "Oslo"}}
+        first = stub.bedrock_reply([{"reasoningContent": thought}, {"toolUse": call}])
+    server.script(first, "Wet.", first, "Wet.")
+    if host == "vertex":
+        model = claude_on_vertex(server.url)
+    else:
+        model = claude_on_bedrock(server.url, converse=host == "converse")
+    for middleware in [], [HistoryMiddleware(sync, "c")]:
+        create_agent(model, tools=[look], middleware=middleware).invoke({"messages": "Weather?"})
+    _, without_ours, _, with_ours = server.requests
+    assert '"seal' in json.dumps(with_ours)
+    assert with_ours["messages"] == without_ours["messages"]
+    assert texts(sync) == ["Weather?", "", "Rain in Oslo", "Wet."]

@@ -14,7 +14,7 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 from agents.usage import Usage
 from openai import AsyncOpenAI
 
-from store import HistoryStore
+from store import HistoryStore, InvalidInputError
 from store.integrations.openai_agents import HistorySession
 from tests.support import model_server as stub
 from tests.support.rules import check_responses
@@ -222,3 +222,12 @@ async def test_a_run_that_searches_the_web_costs_what_its_response_does(history,
     result = await Runner.run(agent, "Weather?", session=session, run_config=config())
     [used] = await session.add_usage(result)
     assert used.cost_usd == (await history.add_response("bare", response)).usage.cost_usd > 0.01
+
+
+async def test_an_encrypted_session_around_ours_is_refused_with_the_reason(history):
+    from agents.extensions.memory import EncryptedSession
+
+    session = EncryptedSession("s", HistorySession("s", history), encryption_key="k" * 40)
+    with pytest.raises(InvalidInputError, match=r"inside an EncryptedSession.*must read each item"):
+        await run(session, "Hi", [assistant_message("Hello.")])
+    assert await history.channels() == []

@@ -150,6 +150,7 @@ _APIS = {
     "/v1/responses": ("responses", responses_reply),
     "/v1(beta)?/models/(?P<model>.+):generateContent": ("gemini", gemini_reply),
     "/model/(?P<model>.+)/converse": ("bedrock", bedrock_reply),
+    "/model/(?P<model>.+)/invoke": ("anthropic", anthropic_reply),  # Claude's own form, on Bedrock
     "/api/chat": ("ollama", ollama_reply),
 }
 
