@@ -132,7 +132,7 @@ class ChannelRow(Model):
     pruning: Mapped[str | None]
     # JSON: how many times our count each model counts here. `context.ratios.Known` reads it.
     ratios: Mapped[str | None]
-    # In what may be a private channel: whose lines were removed from it. Empty: various people's.
+    # For a DM: whose line was last removed from it, so that `forget` still knows the DM as theirs.
     past_author_id: Mapped[str | None]
     title: Mapped[str | None]
     owner_id: Mapped[str | None]
@@ -143,6 +143,9 @@ class ChannelRow(Model):
     origin_key: Mapped[str | None]
     # `last_seq` at the latest `rewind`. While it is NULL, a new reply need not look for one.
     rewound_seq: Mapped[int | None]
+    # For a fork: from whose channel it has its title, and its metadata. NULL once replaced.
+    title_from: Mapped[str | None]
+    metadata_from: Mapped[str | None]
 
 
 class MessageRow(Model):
@@ -168,6 +171,19 @@ class MessageRow(Model):
             "history_messages_rewound", "channel_id", "seq", where="rewound IS NOT NULL"
         ),
         _partial_index("history_messages_pinned", "channel_id", "seq", where="pinned IS NOT NULL"),
+        _partial_index(
+            "history_messages_by_question",
+            "channel_id",
+            "question_seq",
+            where="question_seq IS NOT NULL",
+        ),
+        _partial_index(
+            "history_messages_by_asker",
+            "asker_id",
+            "channel_id",
+            "seq",
+            where="asker_id IS NOT NULL",
+        ),
     )
 
     channel_id: Mapped[int] = _channel_key()
@@ -199,6 +215,7 @@ class MessageRow(Model):
     rewound: Mapped[bool | None]  # true once `rewind` has hidden it, and otherwise NULL
     # For a reply or a tool result: the user's message that it answers, which may be deleted by now.
     question_seq: Mapped[int | None]  # NULL: it answers nobody
+    asker_id: Mapped[str | None]  # who asked it. NULL while the question is here to tell.
     pinned: Mapped[bool | None]  # true while it is pinned, and otherwise NULL
 
 

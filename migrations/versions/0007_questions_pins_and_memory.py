@@ -18,6 +18,7 @@ CALL_DETAILS = {
 
 def upgrade() -> None:
     add_questions()
+    add_whose()
     add_pins()
     add_call_details()
     add_facts()
@@ -33,6 +34,7 @@ def downgrade() -> None:
     drop_facts()
     drop_call_details()
     drop_pins()
+    drop_whose()
     drop_questions()
 
 
@@ -42,6 +44,32 @@ def add_questions() -> None:
 
 def drop_questions() -> None:
     op.drop_column("history_messages", "question_seq")
+
+
+def add_whose() -> None:
+    """What `forget` needs to find a person's answers and titles once their source is gone."""
+    op.add_column("history_messages", sa.Column("asker_id", sa.Text()))
+    op.add_column("history_channels", sa.Column("title_from", sa.Text()))
+    op.add_column("history_channels", sa.Column("metadata_from", sa.Text()))
+    for name, columns, condition in (
+        ("question", ["channel_id", "question_seq"], sa.text("question_seq IS NOT NULL")),
+        ("asker", ["asker_id", "channel_id", "seq"], sa.text("asker_id IS NOT NULL")),
+    ):
+        op.create_index(
+            f"history_messages_by_{name}",
+            "history_messages",
+            columns,
+            sqlite_where=condition,
+            postgresql_where=condition,
+        )
+
+
+def drop_whose() -> None:
+    op.drop_index("history_messages_by_asker", "history_messages")
+    op.drop_index("history_messages_by_question", "history_messages")
+    op.drop_column("history_channels", "metadata_from")
+    op.drop_column("history_channels", "title_from")
+    op.drop_column("history_messages", "asker_id")
 
 
 def add_pins() -> None:

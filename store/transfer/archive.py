@@ -10,7 +10,7 @@ from store.errors import InvalidInputError
 from store.transfer import version_one
 
 FORMAT = "history-store"
-VERSION = 2
+VERSION = 3
 
 _HEADER = re.compile(rf'[\s\ufeff\[]*{{[^{{}}]*"format"\s*:\s*"{FORMAT}"[^{{}}]*}}')
 _encode = json.JSONEncoder(

@@ -15,13 +15,14 @@ from tests.support.archives import day, exported, fill, kinds, records, reply
 from tests.support.media import encoded, png
 from tests.support.programs import ROOT
 
-# Written by release 0.1.0.
+# Written by the first release.
 VERSION_1 = ROOT / "tests" / "data" / "exports" / "version_1.jsonl"
 
 # What a restore makes anew or works out from the messages.
 DERIVED_TABLES = {"history_keys", "history_rewrites", "history_tool_calls"}
 DERIVED_TABLES |= {"history_media", "history_message_media"}  # a message's content is whole
 DERIVED_TABLES |= {"history_askers"}  # it only serves the replies that are under way
+DERIVED_TABLES |= {"history_vectors", "history_embedders"}
 DERIVED_COLUMNS = {"id", "bot", "key", "day", "indexed_seq", "index_version"}
 
 
@@ -139,7 +140,7 @@ def test_a_damaged_export_is_refused_whole(saved, url):
             ("".join(lines[:5] + lines[4:5] + lines[6:]), "comes twice"),
             ("".join(lines[:2] + lines[1:2] + lines[3:]), "comes twice"),
             (text + text, "More follows"),
-            (text.replace('"version":2', '"version":3'), "Upgrade"),
+            (text.replace('"version":3', '"version":4'), "Upgrade"),
             (text.replace('"seq":1,', '"seq":"1",'), "line 4: The field 'seq'"),
             (text.replace('"name":"sky",', ""), "The field 'content'"),
             (text.replace('"format":"anthropic"', '"format":"later"'), "upgrade history-store"),

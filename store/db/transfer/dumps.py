@@ -30,6 +30,7 @@ STORED_AS_JSON = ("content", "metadata", "pruning", "ratios", "raw_usage")
 
 _OF_A_CHANNEL = ("message", "message_id", "summary", "import", "turn")
 _THE_OWNERS = ("title", "owner_id", "metadata", "origin_key")  # kept from other people
+_GIVERS = ("title_from", "metadata_from")
 _CHANNELS_PER_QUERY = 500
 _PAGE = 100
 
@@ -104,7 +105,11 @@ def _channels(conn: Connection, keys: dict[int, str], wanted: Filter) -> Iterato
         left_out = ("pruning", "past_author_id")  # they tell of other messages
     for record in _read(conn, "channel", query, keys):
         is_anothers = wanted.author_id and record.get("owner_id") != wanted.author_id
-        for name in (*left_out, *(_THE_OWNERS if is_anothers else ())):
+        for name in (
+            *left_out,
+            *(_THE_OWNERS if is_anothers else ()),
+            *(_GIVERS if wanted.author_id else ()),
+        ):
             record.pop(name, None)
         yield record
 

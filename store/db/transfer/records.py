@@ -1,4 +1,4 @@
-"""The records of an export, version 2. docs/exporting.md explains each field.
+"""The records of an export, version 3. docs/exporting.md explains each field.
 
 This is a promise to users, so it is spelled out here and not drawn from the models. When the
 schema changes, `dumps` and `restores` change with it, and this stays.
@@ -98,6 +98,8 @@ KINDS = {
         active_at=_time,
         listed=_flag,
         origin_key=_text,
+        title_from=_text,
+        metadata_from=_text,
         last_seq=_whole,
         total_tokens=_whole,
         reset_seq=_whole,
@@ -124,6 +126,9 @@ KINDS = {
         stored_at=_time,
         stop_reason=_text,
         response_id=_text,
+        question_seq=_whole,
+        asker_id=_text,
+        pinned=_flag,
         rewound=_flag,
         tokens=_whole,
         tokens_estimated=_flag,
@@ -164,7 +169,13 @@ KINDS = {
         output_tokens=_whole,
         reasoning_tokens=_whole,
         cost_usd=_number,
+        estimated=_flag,
         latency_ms=_whole,
+        question_seq=_whole,
+        first_seq=_whole,
+        dropped=_whole,
+        context_tokens=_whole,
+        system_digest=_text,
         stop_reason=_text,
         response_id=_text,
         raw_usage=_object,

@@ -96,7 +96,8 @@ class _Restoring:
         for line in batch:
             type, fields = records.checked(line)
             if type == "message":
-                fields["rewound"] = fields["rewound"] or None
+                for flag in ("rewound", "pinned"):  # the table has NULL for false
+                    fields[flag] = fields[flag] or None
                 fields["uses"] = _tool_uses(line.number, fields)
             by_type[type].append(_row(fields))
         if "channel" in by_type:
