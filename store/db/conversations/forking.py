@@ -7,33 +7,45 @@ the same window as its source had, and its first request finds the provider's ca
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, exists, func, select
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    FromClause,
+    Select,
+    Table,
+    exists,
+    func,
+    literal,
+    select,
+)
 
 from store.db import directory
 from store.db.conversations import listing
 from store.db.directory import ChannelState
-from store.db.engine.statements import insert_many, upsert
-from store.db.messages import calls, lookup, media, writer
-from store.db.rows import channels, message_ids, messages, summaries
+from store.db.engine.statements import upsert
+from store.db.erasure import owners
+from store.db.messages import calls, lookup
+from store.db.rows import (
+    channels,
+    media,
+    message_ids,
+    message_media,
+    messages,
+    summaries,
+    tool_calls,
+)
 from store.errors import InvalidInputError
 from store.values import Channel
 
-_PAGE = 100
 _INHERITED = ("is_dm", "guild_id", "title", "owner_id", "metadata", "past_author_id", "ratios")
 
 
 def fork(conn: Connection, bot: str, key: str, new: str, through: lookup.Target | None) -> Channel:
     source, target = _lock_both(conn, bot, key, new)
-    last = _last_seq(conn, source, through)
-    after, total_tokens = source.reset_seq, 0
-    while page := _page(conn, source.id, after, last):
-        writer.write(conn, [_copy(conn, row, target.id) for row in page], ids_are_claimed=True)
-        after, total_tokens = page[-1].seq, page[-1].running_tokens
-    _copy_ids(conn, source.id, target.id, last)
-    reached = select(summaries).filter_by(channel_id=source.id).where(summaries.c.last_seq <= last)
-    kept = [row._asdict() | {"channel_id": target.id} for row in conn.execute(reached)]
-    insert_many(conn, summaries, kept)
-    _inherit(conn, source, target.id, last_seq=after, total_tokens=total_tokens)
+    _copy_rows(conn, source, target.id, _last_seq(conn, source, through))
+    _pair_calls_again(conn, target.id)
+    _inherit(conn, source, target.id)
     return listing.one(conn, target.id)
 
 
@@ -61,40 +73,71 @@ def _last_seq(conn: Connection, source: ChannelState, through: lookup.Target | N
     return int(row.seq)
 
 
-def _page(conn: Connection, channel_id: int, after: int, last: int) -> list[Row[Any]]:
-    visible = select(messages).filter_by(channel_id=channel_id, rewound=None)
-    query = visible.where(messages.c.seq.between(after + 1, last)).order_by(messages.c.seq)
-    return media.first_few(conn.execute(query.limit(_PAGE)).all())
+def _copy_rows(conn: Connection, source: ChannelState, target_id: int, last: int) -> None:
+    """The rows never leave the database, so that other writers hardly wait."""
 
+    def rows_for(table: Table, *conditions: ColumnElement[bool], **changed: Any) -> Select[Any]:
+        changed["channel_id"] = literal(target_id, BigInteger)
+        columns = (changed.get(column.name, column) for column in table.c)
+        return select(*columns).where(table.c.channel_id == source.id, *conditions)
 
-def _copy(conn: Connection, row: Row[Any], target_id: int) -> writer.New:
-    blocks = media.original(conn, row.channel_id, row.blocks)
-    return writer.New(row._asdict() | {"channel_id": target_id, "blocks": blocks}, *calls.uses(row))
+    def copy(table: Table, *conditions: ColumnElement[bool], **changed: Any) -> None:
+        conn.execute(table.insert().from_select(table.c, rows_for(table, *conditions, **changed)))
 
+    def is_visible(rows: FromClause) -> ColumnElement[bool]:
+        return rows.c.seq.between(source.reset_seq + 1, last) & rows.c.rewound.is_(None)
 
-def _copy_ids(conn: Connection, source_id: int, target_id: int, last: int) -> None:
-    """A message may have several platform ids, and replies name it by any of them."""
-    is_copied = exists().where(
-        messages.c.channel_id == source_id,
-        messages.c.seq == message_ids.c.seq,
-        messages.c.rewound.is_(None),
+    def of_a_copied_message(table: Table) -> ColumnElement[bool]:
+        its_message = (messages.c.channel_id == table.c.channel_id) & (
+            messages.c.seq == table.c.seq
+        )
+        return exists().where(its_message, is_visible(messages))
+
+    question = messages.alias("question")
+    asker_left_behind = select(question.c.author_id).where(
+        question.c.channel_id == messages.c.channel_id,
+        question.c.seq == messages.c.question_seq,
+        ~is_visible(question),
     )
-    ids = select(message_ids).filter_by(channel_id=source_id)
-    found = conn.execute(ids.where(message_ids.c.seq <= last, is_copied))
-    if rows := [row._asdict() | {"channel_id": target_id} for row in found]:
-        claim, key = upsert(conn, message_ids), [*message_ids.primary_key]
-        again = {"seq": claim.excluded.seq}
-        conn.execute(claim.on_conflict_do_update(index_elements=key, set_=again), rows)
+    asker_id = func.coalesce(messages.c.asker_id, asker_left_behind.scalar_subquery())
+    copy(messages, is_visible(messages), asker_id=asker_id)
+    copy(tool_calls, of_a_copied_message(tool_calls))
+    copy(message_media, of_a_copied_message(message_media))
+    its_uses = (message_media.c.channel_id == media.c.channel_id) & (
+        message_media.c.digest == media.c.digest
+    )
+    copy(media, exists().where(its_uses, of_a_copied_message(message_media)))
+    copy(summaries, summaries.c.last_seq <= last)
+    # The new channel may know an id already, from a delete that came before its message.
+    ids = rows_for(message_ids, of_a_copied_message(message_ids))
+    claim = upsert(conn, message_ids).from_select(message_ids.c, ids)
+    key, again = [*message_ids.primary_key], {"seq": claim.excluded.seq}
+    conn.execute(claim.on_conflict_do_update(index_elements=key, set_=again))
 
 
-def _inherit(conn: Connection, source: ChannelState, target_id: int, **tip: int) -> None:
+def _pair_calls_again(conn: Connection, channel_id: int) -> None:
+    """A call's result may have stayed behind in the source."""
+    has_result = exists().where(
+        messages.c.channel_id == tool_calls.c.channel_id, messages.c.seq == tool_calls.c.result_seq
+    )
+    query = select(tool_calls.c.call_id, tool_calls.c.seq).filter_by(channel_id=channel_id)
+    if found := conn.execute(query.where(tool_calls.c.result_seq.is_not(None), ~has_result)).all():
+        calls.recount(conn, channel_id, {id for id, _ in found}, max(seq for _, seq in found))
+
+
+def _inherit(conn: Connection, source: ChannelState, target_id: int) -> None:
     """What `set_channel` has said of the new channel stands. The rest is as in the source."""
-    row = conn.execute(select(channels).filter_by(id=source.id)).one()._mapping
-    inherited = {
-        name: func.coalesce(channels.c[name], row[name])
-        for name in _INHERITED
-        if row[name] is not None
-    }
-    own = {"listed": True, "active_at": datetime.now(UTC), "reset_seq": source.reset_seq}
-    own["origin_key"] = row["origin_key"] or source.key
-    conn.execute(channels.update().filter_by(id=target_id).values(**inherited, **own, **tip))
+    old, new = (
+        conn.execute(select(channels).filter_by(id=id)).mappings().one()
+        for id in (source.id, target_id)
+    )
+    values = {name: old[name] for name in _INHERITED if new[name] is None}
+    for name in ("title", "metadata"):
+        if values.get(name):
+            values[f"{name}_from"] = old[f"{name}_from"] or owners.person_of(conn, source.id)
+    end = select(messages.c.seq, messages.c.running_tokens).filter_by(channel_id=target_id)
+    last = conn.execute(end.order_by(messages.c.seq.desc()).limit(1)).first()
+    values["last_seq"], values["total_tokens"] = last or (source.reset_seq, 0)
+    values |= {"listed": True, "active_at": datetime.now(UTC), "reset_seq": source.reset_seq}
+    values["origin_key"] = old["origin_key"] or source.key
+    conn.execute(channels.update().filter_by(id=target_id).values(values))

@@ -125,8 +125,10 @@ def description(title: object, owner_id: object, metadata: object) -> dict[str, 
 def describe(conn: Connection, bot: str, key: str, columns: dict[str, str | None]) -> Channel:
     id = lock_channel(conn, bot, key).id
     old = conn.execute(_ROWS.filter_by(id=id)).one()._mapping
-    conn.execute(channels.update().filter_by(id=id).values(listed=True, **columns))
-    if any(old[name] not in (None, value) for name, value in columns.items()):
+    replaced = [name for name, value in columns.items() if old[name] not in (None, value)]
+    not_inherited = {f"{name}_from": None for name in replaced if name != "owner_id"}
+    conn.execute(channels.update().filter_by(id=id).values(listed=True, **columns, **not_inherited))
+    if replaced:
         rewriting.owe(conn)
     return one(conn, id)
 

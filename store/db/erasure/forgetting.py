@@ -5,23 +5,25 @@ Each batch leaves the store whole, and an erasure that was cut short can be run 
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select, true
 
+from store.batching import in_batches
 from store.db import directory
 from store.db.engine.database import Database
 from store.db.engine.statements import Statement
-from store.db.erasure import owners, rewriting
-from store.db.erasure.scope import DESCRIPTION, IS_DESCRIBED, IS_EMPTY, Scope, Target, Tie, plan
+from store.db.erasure import rewriting
+from store.db.erasure.planning import DESCRIPTION, IS_DESCRIBED, IS_EMPTY, Visit, plan
+from store.db.erasure.scope import Scope
 from store.db.messages import removal
 from store.db.rows import askers, channels, messages, preferences, summaries, turns
 from store.db.search import index
 
 _CHANNELS_PER_BATCH = 250
 _TURNS_PER_BATCH = 5_000
-_LOOKS_FOR_FORKS = 3
+_SEARCHES_FOR_NEW_FORKS = 3
 # Another process's writers try for SQLite's lock this often, so a longer pause would not help them.
 _LONGEST_PAUSE = 0.1
 
@@ -48,38 +50,44 @@ class Erased:
 
 def erase(database: Database, bot: str, scope: Scope) -> Erased:
     """Remove the rows. Rewriting the file is left to the caller."""
-    planned, doubt = database.read(plan, bot, scope).result()
-    targets, counts = deque(planned), Counter[str]()
-    for looks_left in range(_LOOKS_FOR_FORKS, -1, -1):
-        if not targets:
+    visits, doubtful, counts = deque[Visit](), set[str](), Counter[str]()
+    # A channel may be forked before the erasure reaches it, so the forks are planned again.
+    for search in range(1 + _SEARCHES_FOR_NEW_FORKS):
+        found = database.read(plan, bot, scope, only_forks=search > 0).result()
+        visits.extend(found.visits)
+        doubtful |= found.doubtful
+        if not visits:
             break
-        _in_batches(database, lambda conn: _erase_some(conn, bot, scope, targets, counts))
-        if looks_left:  # a channel may have been forked before its turn came
-            targets.extend(database.read(plan, bot, scope, only_forks=True).result()[0])
+        _commit_batches(database, lambda conn: _erase_some(conn, bot, scope, visits, counts))
     if scope.everywhere:
         database.write(_erase_askers, bot, scope).result()
-    _in_batches(database, lambda conn: _unname_turns(conn, bot, scope))
-    # Channels get transactions of their own, since every writer locks a channel before its turns.
-    if (person := scope.author_id) and scope.before is None:
-        _in_batches(database, lambda conn: _erase_mentions(conn, bot, scope, person, counts))
-    return Erased(
-        counts["messages"], counts["channels"], counts["summaries"], counts["wishes"], warning=doubt
-    )
+    _commit_batches(database, lambda conn: _unname_turns(conn, bot, scope))
+    database.write(_erase_person, bot, scope, counts).result()
+    return _result(counts, doubtful)
 
 
 def preview(conn: Connection, bot: str, scope: Scope) -> Erased:
-    targets, doubt = plan(conn, bot, scope)
-    starts = range(0, len(targets), _CHANNELS_PER_BATCH)
-    return Erased(
-        sum(target.count for target in targets),
-        sum(target.whole for target in targets),
-        sum(_count_summaries(conn, targets[n : n + _CHANNELS_PER_BATCH]) for n in starts),
-        sum(_count(conn, wish) for wish in _wishes(bot, scope)),
-        warning=doubt,
+    visits, doubtful = plan(conn, bot, scope)
+    counts = Counter(
+        messages=sum(visit.count for visit in visits),
+        channels=sum(visit.is_dropped for visit in visits),
+        preferences=sum(_count(conn, theirs) for theirs in _preferences(bot, scope)),
     )
+    for some in in_batches([visit for visit in visits if visit.count], _CHANNELS_PER_BATCH):
+        counts["summaries"] += _count_summaries(conn, {visit.id: visit.first for visit in some})
+    return _result(counts, doubtful)
 
 
-def _in_batches(database: Database, batch: Callable[[Connection], bool]) -> None:
+def _result(counts: Counter[str], doubtful: set[str]) -> Erased:
+    warning = (
+        f"Channel {', '.join(sorted(doubtful))} may still hold something of this person's: lines "
+        "with no author_id, or words of the bot's that answer nobody. If those are theirs, "
+        "delete them or forget the channel."
+    )
+    return Erased(**counts, scrubbed=None, warning=warning if doubtful else None)
+
+
+def _commit_batches(database: Database, batch: Callable[[Connection], bool]) -> None:
     """Commit batches until one says that no more are needed."""
     while True:
         started = time.monotonic()
@@ -89,49 +97,67 @@ def _in_batches(database: Database, batch: Callable[[Connection], bool]) -> None
 
 
 def _erase_some(
-    conn: Connection, bot: str, scope: Scope, targets: deque[Target], counts: Counter[str]
+    conn: Connection, bot: str, scope: Scope, visits: deque[Visit], counts: Counter[str]
 ) -> bool:
-    batch = _next_batch(targets)
-    locked = directory.find_channels(conn, bot, [target.key for target in batch], lock=True)
-    # One that was erased meanwhile may have a successor under its key.
-    batch = [t for t in batch if t.key in locked and locked[t.key].id == t.id]
+    batch = _next_batch(visits)
+    locked = directory.find_channels(conn, bot, [visit.key for visit in batch], lock=True)
+    # A channel that was erased meanwhile may have a successor under its key.
+    batch = [v for v in batch if v.key in locked and locked[v.key].id == v.id]
     if not batch:
-        return bool(targets)
-    query = removal.GOING.where(
-        messages.c.channel_id.in_([target.id for target in batch]),
-        messages.c.seq >= min(target.first for target in batch),
-        scope.messages(batch[0].tie),
-    )
-    if not batch[0].whole:  # what was said after the plan was made stays
-        ends = {target.id: target.last for target in batch}
-        query = query.where(messages.c.seq <= case(ends, value=messages.c.channel_id))
+        return bool(visits)
+    ids = [visit.id for visit in batch]
+    query = removal.GOING.where(messages.c.channel_id.in_(ids), scope.is_old_enough())
     query = query.order_by(messages.c.channel_id, messages.c.seq).limit(removal.BATCH)
-    going = conn.execute(query).all()
-    counts["summaries"] += _count_summaries(conn, batch)
-    counts["messages"] += len(going)
-    if not scope.author_id:  # other people's spending stays theirs, even in an owner's channel
-        _UNNAME_REPLY.run_many(conn, [{"channel": row.channel_id, "at": row.seq} for row in going])
-    removal.remove(conn, locked.values(), going)
-    while len(going) == removal.BATCH and batch and batch[-1].id >= going[-1].channel_id:
-        targets.appendleft(unfinished := batch.pop())
-        if unfinished.id == going[-1].channel_id:
-            unfinished.first = going[-1].seq + 1
-    counts["channels"] += _drop(conn, scope, [target.id for target in batch if target.whole])
-    if scope.before:
-        _blank(conn, [t.id for t in batch if t.tie is Tie.OWNED or not scope.author_id])
-    return bool(targets)
+    for condition in _messages_to_erase(scope, batch):
+        going = conn.execute(query.where(condition)).all()
+        counts["messages"] += len(going)
+        counts["summaries"] += _count_summaries(conn, {r.channel_id: r.seq for r in going[::-1]})
+        if not scope.author_id:  # other people's spending stays theirs, even in an owner's channel
+            _UNNAME_REPLY.run_many(conn, [{"channel": r.channel_id, "at": r.seq} for r in going])
+        removal.remove(conn, locked.values(), going)
+        if len(going) == removal.BATCH:
+            visits.extendleft(reversed(batch))
+            return True
+    _clear_traces(conn, batch, scope.author_id if scope.before is None else None)
+    counts["channels"] += _drop(conn, scope, [visit.id for visit in batch if visit.is_dropped])
+    if scope.before and not batch[0].is_shared:
+        _clear_emptied(conn, ids)
+    return bool(visits)
 
 
-def _next_batch(targets: deque[Target]) -> list[Target]:
+def _next_batch(visits: deque[Visit]) -> list[Visit]:
     """One large channel, or several small ones that are to be treated alike."""
-    batch = [targets.popleft()]
+    batch = [visits.popleft()]
     room = removal.BATCH - batch[0].count
-    while targets and len(batch) < _CHANNELS_PER_BATCH:
-        room -= targets[0].count
-        if room <= 0 or (targets[0].tie, targets[0].whole) != (batch[0].tie, batch[0].whole):
+    while visits and len(batch) < _CHANNELS_PER_BATCH:
+        room -= visits[0].count
+        if room <= 0 or visits[0].is_shared != batch[0].is_shared:
             break
-        batch.append(targets.popleft())
+        batch.append(visits.popleft())
     return batch
+
+
+def _messages_to_erase(scope: Scope, batch: Sequence[Visit]) -> Iterator[ColumnElement[bool]]:
+    """In a channel that stays, what was said after the plan was made stays too."""
+    ends = {visit.id: visit.last for visit in batch}
+    is_planned = (messages.c.seq <= max(ends.values())) & (
+        messages.c.seq <= case(ends, value=messages.c.channel_id)
+    )
+    if batch[0].is_shared:
+        yield is_planned & (messages.c.author_id == scope.author_id)
+        yield messages.c.asker_id == scope.author_id  # removing the questions has marked these
+    else:
+        yield is_planned if scope.before else true()
+
+
+def _clear_traces(conn: Connection, batch: Sequence[Visit], person: str | None) -> None:
+    for visit in batch:
+        for name, value in visit.traces.items():  # unless it has been changed since the plan
+            conn.execute(channels.update().filter_by(id=visit.id, **{name: value}), {name: None})
+            rewriting.owe(conn)
+    if person:  # removing their lines has just noted them there
+        noted = channels.update().filter_by(past_author_id=person).values(past_author_id=None)
+        conn.execute(noted.where(channels.c.id.in_([visit.id for visit in batch])))
 
 
 def _drop(conn: Connection, scope: Scope, ids: list[int]) -> int:
@@ -147,7 +173,7 @@ def _drop(conn: Connection, scope: Scope, ids: list[int]) -> int:
     return len(empty)
 
 
-def _blank(conn: Connection, ids: list[int]) -> None:
+def _clear_emptied(conn: Connection, ids: list[int]) -> None:
     """A title tells what was said, so it goes when the last message has grown too old."""
     emptied = channels.update().where(channels.c.id.in_(ids), IS_DESCRIBED, IS_EMPTY)
     if ids and conn.execute(emptied.values(dict.fromkeys(DESCRIPTION))).rowcount:
@@ -183,29 +209,27 @@ def _unname_turns(conn: Connection, bot: str, scope: Scope) -> bool:
     return len(found) == _TURNS_PER_BATCH
 
 
-def _erase_mentions(
-    conn: Connection, bot: str, scope: Scope, person: str, counts: Counter[str]
-) -> bool:
-    """Take a person's id off channels, and remove their preferences."""
-    erased = owners.anonymise(conn, bot, scope.channels(bot), person)
-    wishes = sum(conn.execute(preferences.delete().where(w)).rowcount for w in _wishes(bot, scope))
-    counts["wishes"] += wishes
-    if erased or wishes:
+def _erase_person(conn: Connection, bot: str, scope: Scope, counts: Counter[str]) -> None:
+    """Remove what is kept about a person outside any channel."""
+    for theirs in _preferences(bot, scope):
+        counts["preferences"] = conn.execute(preferences.delete().where(theirs)).rowcount
+    if counts["preferences"]:
         rewriting.owe(conn)
-    return erased
 
 
-def _wishes(bot: str, scope: Scope) -> list[ColumnElement[bool]]:
+def _preferences(bot: str, scope: Scope) -> list[ColumnElement[bool]]:
     """Preferences have no place or time, so they go only with the whole person."""
     if scope.everywhere and scope.before is None:
         return [(preferences.c.bot == bot) & (preferences.c.author_id == scope.author_id)]
     return []
 
 
-def _count_summaries(conn: Connection, targets: Sequence[Target]) -> int:
-    firsts = {target.id: target.first for target in targets}
-    reached = summaries.c.last_seq >= case(firsts, value=summaries.c.channel_id)
-    return _count(conn, summaries.c.channel_id.in_(firsts) & reached)
+def _count_summaries(conn: Connection, first_seqs: Mapping[int, int]) -> int:
+    """How many summaries reach these messages, one for each channel id."""
+    if not first_seqs:
+        return 0
+    reached = summaries.c.last_seq >= case(first_seqs, value=summaries.c.channel_id)
+    return _count(conn, summaries.c.channel_id.in_(first_seqs) & reached)
 
 
 def _count(conn: Connection, condition: ColumnElement[bool]) -> int:

@@ -1,123 +1,82 @@
-"""Whose private conversation a channel is, where nobody has named an owner.
+"""Which messages and channels are a person's, as SQL conditions.
 
-A channel counts as a person's own if nobody else has written in it, and either its key is their id
-or they wrote its messages. It then goes whole when they are forgotten.
+A message is theirs if they wrote it, or if it answers one that they wrote. A channel is theirs if
+they own it, or if it is their DM and has no owner.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from sqlalchemy import ColumnElement, Connection, func, or_, select
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Row,
-    Text,
-    bindparam,
-    case,
-    exists,
-    func,
-    or_,
-    select,
-)
+from store.db.rows import channels, messages
 
-from store.db.directory import ChannelState, find_channels
-from store.db.engine.statements import Statement
-from store.db.rows import channels, messages, turns
+_IS_FROM_A_PERSON = messages.c.role == "user"
+# For a reply, this is known only once its question has been removed.
+_PERSON = func.coalesce(messages.c.asker_id, messages.c.author_id)
+_NAMES_A_PERSON = _IS_FROM_A_PERSON | messages.c.asker_id.is_not(None)
 
-# In `past_author_id`: more than one person, or one who has been forgotten.
-_OTHERS = ""
-_MAY_BE_PRIVATE = or_(channels.c.is_dm, channels.c.is_dm.is_(None) & channels.c.guild_id.is_(None))
-_CHANNELS_PER_QUERY = 500
-
-_HOLDS_MESSAGES = exists().where(messages.c.channel_id == bindparam("channel"))
-_SET_PAST_AUTHOR = Statement(
-    channels.update()
-    .where(channels.c.id == bindparam("channel"))
-    .values(past_author_id=case((_HOLDS_MESSAGES, bindparam("person", type_=Text))))
-)
-
-Speaker = tuple[str | None, str | None]  # an id and a name
+HAS_NO_ID = _IS_FROM_A_PERSON & messages.c.author_id.is_(None)
 
 
-class Owned(NamedTuple):
-    private: list[int]  # channels' ids
-    doubtful: list[str]  # the keys of those where lines without an id may be someone else's
+def holds(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Whether a channel has such a message."""
+    # Not EXISTS, for which PostgreSQL may read every channel's messages in order to hash them.
+    found = select(messages.c.seq).where(messages.c.channel_id == channels.c.id, *conditions)
+    return found.limit(1).correlate(channels).scalar_subquery().is_not(None)
 
 
-def channels_of(conn: Connection, chosen: ColumnElement[bool], person: str) -> Owned:
-    has_their_key = (channels.c.key == person) | (channels.c.origin_key == person)
-    signs = or_(
-        has_their_key,
-        channels.c.past_author_id == person,
-        channels.c.id.in_(select(messages.c.channel_id).filter_by(author_id=person, role="user")),
-        channels.c.id.in_(select(turns.c.channel_id).filter_by(author_id=person)),
+def is_their_message(person: str) -> ColumnElement[bool]:
+    question = messages.alias("question")
+    asker = select(question.c.author_id).where(
+        question.c.channel_id == messages.c.channel_id, question.c.seq == messages.c.question_seq
     )
-    shared = exists().where(messages.c.channel_id == channels.c.id, by_another(person))
-    query = select(
-        *channels.c["id", "key", "is_dm", "past_author_id"], has_their_key.label("has_their_key")
+    people = (
+        messages.c.author_id,
+        messages.c.asker_id,
+        asker.correlate(messages).scalar_subquery(),
     )
-    candidates = [
-        channel
-        for channel in conn.execute(query.where(chosen, _MAY_BE_PRIVATE, signs, ~shared))
-        if (channel.has_their_key and channel.is_dm) or channel.past_author_id in (None, person)
-    ]
-    speakers = _speakers(conn, [channel.id for channel in candidates])
-    owned = Owned([], [])
-    for channel in candidates:
-        if _has_no_stranger(channel, speakers[channel.id]):
-            owned.private.append(channel.id)
-        elif channel.has_their_key or channel.is_dm:
-            owned.doubtful.append(channel.key)
-    return owned
+    return or_(*(func.coalesce(each, "") == person for each in people))
 
 
-def by_another(person: str) -> ColumnElement[bool]:
-    return (messages.c.role == "user") & (func.coalesce(messages.c.author_id, person) != person)
+def has_another_speaker(person: str) -> ColumnElement[bool]:
+    return holds(_NAMES_A_PERSON, person != _PERSON)
 
 
-def _speakers(conn: Connection, ids: list[int]) -> defaultdict[int, list[Speaker]]:
-    query = select(*messages.c["channel_id", "author_id", "author"]).filter_by(role="user")
-    found: defaultdict[int, list[Speaker]] = defaultdict(list)
-    for start in range(0, len(ids), _CHANNELS_PER_QUERY):
-        some = messages.c.channel_id.in_(ids[start : start + _CHANNELS_PER_QUERY])
-        for channel_id, author_id, name in conn.execute(query.where(some).distinct()):
-            found[channel_id].append((author_id, name))
-    return found
+def is_their_channel(person: str) -> ColumnElement[bool]:
+    has_spoken = (
+        (channels.c.past_author_id == person)
+        | holds(_IS_FROM_A_PERSON, messages.c.author_id == person)
+        | holds(messages.c.asker_id == person)
+    )
+    is_alone = ~has_another_speaker(person)
+    is_their_dm = or_(
+        # Where only someone else has spoken, the key equals their id by chance.
+        (channels.c.key == person) & (has_spoken | is_alone),
+        (channels.c.origin_key == person) & is_alone,
+        has_spoken & is_alone & ~_has_another_name(person),
+    )
+    return (channels.c.owner_id == person) | (
+        channels.c.owner_id.is_(None) & channels.c.is_dm & is_their_dm
+    )
 
 
-def _has_no_stranger(channel: Row[*tuple[Any, ...]], speakers: list[Speaker]) -> bool:
-    """Judge the lines that have a name and no id, or neither, as imported ones may."""
-    theirs = {name for id, name in speakers if id}
-    unknown = {name for id, name in speakers if not id and (name is None or name not in theirs)}
-    if channel.has_their_key:
-        return bool(channel.is_dm) or len(unknown - {None}) <= 1
-    return unknown <= {None} if channel.is_dm else not unknown
+def person_of(conn: Connection, channel_id: int) -> str | None:
+    """Whose channel this is: its owner's, or for a DM its one speaker's, or else its key."""
+    channel = conn.execute(select(channels).filter_by(id=channel_id)).one()
+    person: str | None = channel.owner_id
+    if person or not channel.is_dm:
+        return person
+    speakers = select(_PERSON).where(messages.c.channel_id == channel_id, _NAMES_A_PERSON)
+    found = conn.scalars(speakers.where(_PERSON.is_not(None)).distinct().limit(2)).all()
+    return str(found[0] if len(found) == 1 else channel.past_author_id or channel.key)
 
 
-def note_removal(conn: Connection, gone: Mapping[ChannelState, Sequence[Row[Any]]]) -> None:
-    """Remember whose lines went, since the replies that stay do not say whom they answered."""
-    private = [c for c in gone if c.is_dm or (c.is_dm is None and c.guild_id is None)]
-    if not private:
-        return
-    query = select(channels.c.id, channels.c.past_author_id)
-    past = dict(conn.execute(query.where(channels.c.id.in_([c.id for c in private]))).all())
-    notes = []
-    for channel in private:
-        authors = (row.author_id for row in gone[channel] if row.role == "user")
-        people = {past[channel.id], *authors} - {None}
-        person = _OTHERS if len(people) > 1 else next(iter(people), None)
-        notes.append({"channel": channel.id, "person": person})
-    _SET_PAST_AUTHOR.run_many(conn, notes)
-
-
-def anonymise(conn: Connection, bot: str, chosen: ColumnElement[bool], person: str) -> bool:
-    """Take a person's id off some of the channels that remember it. Whether there were any."""
-    theirs = (channels.c.past_author_id == person) | (channels.c.origin_key == person)
-    keys = conn.scalars(select(channels.c.key).where(chosen, theirs).limit(_CHANNELS_PER_QUERY))
-    locked = find_channels(conn, bot, keys.all(), lock=True).values()
-    notes = [{"channel": c.id, "person": _OTHERS} for c in locked if c.past_author_id == person]
-    _SET_PAST_AUTHOR.run_many(conn, notes)
-    forks = channels.update().filter_by(origin_key=person).values(origin_key=None)
-    conn.execute(forks.where(channels.c.id.in_([channel.id for channel in locked])))
-    return bool(locked)
+def _has_another_name(person: str) -> ColumnElement[bool]:
+    """Whether a line with no id stands under a name that this person has not used there."""
+    own = messages.alias("own")
+    is_their_name = select(own.c.seq).where(
+        own.c.channel_id == messages.c.channel_id,
+        own.c.author_id == person,
+        own.c.author == messages.c.author,
+    )
+    return holds(
+        HAS_NO_ID, messages.c.author.is_not(None), ~is_their_name.correlate(messages).exists()
+    )

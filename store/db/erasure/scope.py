@@ -1,30 +1,15 @@
-"""What an erasure covers: its filters, and the channels that they lead to."""
+"""The filters of an erasure, checked and turned into SQL conditions."""
 
 from dataclasses import dataclass
 from datetime import datetime
-from enum import IntEnum
 from typing import Self
 
-from sqlalchemy import ColumnElement, Connection, and_, exists, func, or_, select, true
+from sqlalchemy import ColumnElement, FromClause, and_, func, select, true
 
 from store import inputs
-from store.db.erasure import owners
+from store.db.messages.tail import IS_SYSTEM
 from store.db.rows import channels, messages
 from store.errors import InvalidInputError
-
-_CHANNELS_PER_QUERY = 500
-
-DESCRIPTION = ("title", "owner_id", "metadata", "listed", "origin_key")
-IS_DESCRIBED = or_(*(channels.c[name].is_not(None) for name in DESCRIPTION))
-IS_EMPTY = ~exists().where(messages.c.channel_id == channels.c.id)
-
-
-class Tie(IntEnum):
-    """What a channel is to the person who is being forgotten."""
-
-    SHARED = 0  # only their own lines go
-    PRIVATE = 1  # the replies and the lines without an id go too
-    OWNED = 2  # everybody's lines go
 
 
 @dataclass(frozen=True)
@@ -53,83 +38,28 @@ class Scope:
         wanted = {"bot": bot, "key": self.channel, "guild_id": self.guild_id}
         return and_(*(channels.c[name] == value for name, value in wanted.items() if value))
 
-    def messages(self, tie: Tie) -> ColumnElement[bool]:
-        conditions: list[ColumnElement[bool]] = []
-        if self.author_id and tie is Tie.SHARED:
-            conditions.append(messages.c.author_id == self.author_id)
-        if self.author_id and tie is Tie.PRIVATE:
-            conditions.append(~owners.by_another(self.author_id))
-        if self.before:
-            conditions.append(func.coalesce(messages.c.sent_at, messages.c.stored_at) < self.before)
-        return and_(true(), *conditions)
+    def is_old_enough(self) -> ColumnElement[bool]:
+        """Whether a message is. A system prompt in force stays as long as any message does."""
+        if self.before is None:
+            return true()
+        return (_time(messages) < self.before) & ~(IS_SYSTEM & _is_in_force(self.before))
 
 
-@dataclass
-class Target:
-    """A channel that has something to erase, from seq `first` to `last`."""
-
-    key: str
-    id: int
-    count: int
-    first: int
-    last: int
-    tie: Tie
-    whole: bool
+def _time(rows: FromClause) -> ColumnElement[datetime]:
+    return func.coalesce(rows.c.sent_at, rows.c.stored_at)
 
 
-def plan(
-    conn: Connection, bot: str, scope: Scope, *, only_forks: bool = False
-) -> tuple[list[Target], str | None]:
-    """The channels to visit, shared ones first, and any warning."""
-    chosen, person = scope.channels(bot), scope.author_id
-    if only_forks:
-        chosen &= channels.c.origin_key.is_not(None)
-    any_age = scope.before is None
-    targets = _targets(conn, scope, chosen, Tie.SHARED, whole=any_age and not person)
-    doubtful: list[str] = []
-    if person:
-        is_owned = channels.c.owner_id == person
-        private, doubtful = owners.channels_of(conn, chosen & is_owned.is_not(true()), person)
-        for start in range(0, len(private), _CHANNELS_PER_QUERY):
-            some = channels.c.id.in_(private[start : start + _CHANNELS_PER_QUERY])
-            # One that has another owner is emptied, but stays on that owner's list.
-            has_owner = channels.c.owner_id.is_not(None)
-            targets |= _targets(conn, scope, some & has_owner, Tie.PRIVATE, whole=False)
-            targets |= _targets(conn, scope, some & ~has_owner, Tie.PRIVATE, whole=any_age)
-        chosen &= is_owned
-        targets |= _targets(conn, scope, chosen, Tie.OWNED, whole=any_age)
-    if scope.before:
-        targets = _idle(conn, chosen, scope.before, Tie.OWNED if person else Tie.SHARED) | targets
-    doubt = (
-        f"Channel {', '.join(sorted(doubtful))} may be this person's own, but stays, because it "
-        "has lines under other names with no id. If those are theirs, forget the channel."
+def _is_in_force(before: datetime) -> ColumnElement[bool]:
+    other, channel = messages.alias("other"), channels.alias("its_channel")
+
+    def newest(*conditions: ColumnElement[bool]) -> ColumnElement[int]:
+        found = select(other.c.seq).where(other.c.channel_id == messages.c.channel_id, *conditions)
+        last = found.order_by(other.c.seq.desc()).limit(1).correlate(messages)
+        return func.coalesce(last.scalar_subquery(), 0)
+
+    reset_seq = select(channel.c.reset_seq).where(channel.c.id == messages.c.channel_id)
+    return and_(
+        messages.c.seq == newest(other.c.role == IS_SYSTEM.right, other.c.rewound.is_(None)),
+        messages.c.seq > reset_seq.correlate(messages).scalar_subquery(),
+        newest(other.c.role != "system", _time(other) >= before) > 0,
     )
-    ordered = sorted(targets.values(), key=lambda target: (target.tie, target.whole, target.id))
-    return ordered, doubt if doubtful else None
-
-
-def _targets(
-    conn: Connection, scope: Scope, chosen: ColumnElement[bool], tie: Tie, whole: bool
-) -> dict[str, Target]:
-    seq = messages.c.seq
-    matching = (messages.c.channel_id == channels.c.id) & scope.messages(tie)
-    query = (
-        select(channels.c.key, channels.c.id, func.count(seq), func.min(seq), func.max(seq))
-        .join_from(channels, messages, matching, isouter=whole)
-        .where(chosen)
-        .group_by(channels.c.id)
-    )
-    return {
-        key: Target(key, id, count, 0 if whole else first, last or 0, tie, whole)
-        for key, id, count, first, last in conn.execute(query)
-    }
-
-
-def _idle(
-    conn: Connection, chosen: ColumnElement[bool], before: datetime, tie: Tie
-) -> dict[str, Target]:
-    """Old channels that have no message left to erase, but may still have a title."""
-    query = select(channels.c.key, channels.c.id).where(
-        chosen, channels.c.active_at < before, IS_DESCRIBED, IS_EMPTY
-    )
-    return {key: Target(key, id, 0, 0, 0, tie, False) for key, id in conn.execute(query)}

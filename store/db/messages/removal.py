@@ -13,10 +13,10 @@ from sqlalchemy import Connection, Row, Text, bindparam, select
 
 from store.db.directory import ChannelState
 from store.db.engine.statements import Statement
-from store.db.erasure import owners, rewriting
+from store.db.erasure import rewriting
 from store.db.memory import summaries
 from store.db.messages import calls, media
-from store.db.rows import messages, tool_calls, turns
+from store.db.rows import channels, messages, tool_calls, turns
 from store.db.search import index
 
 BATCH = 500
@@ -34,6 +34,18 @@ _DELETE = Statement(
     messages.delete().where(
         messages.c.channel_id == bindparam("channel"), messages.c.seq == bindparam("at")
     )
+)
+_NOTE_ASKER = Statement(
+    messages.update()
+    .where(
+        messages.c.channel_id == bindparam("channel"), messages.c.question_seq == bindparam("at")
+    )
+    .values(asker_id=bindparam("person"))
+)
+_NOTE_PAST_AUTHOR = Statement(
+    channels.update()
+    .where(channels.c.id == bindparam("channel"))
+    .values(past_author_id=bindparam("person"))
 )
 
 
@@ -58,12 +70,26 @@ def remove(conn: Connection, locked: Iterable[ChannelState], going: Sequence[Row
     _DETACH_TURN.run_many(conn, places)
     _DELETE.run_many(conn, places)
     media.release(conn, going)
-    owners.note_removal(conn, by_channel)
+    _note_authors(conn, by_id, going)
     summaries.withdraw_many(
         conn, {c.id: min(r.seq for r in rows) for c, rows in by_channel.items()}
     )
     _recount_calls(conn, {channel.id: rows for channel, rows in by_channel.items()})
     rewriting.owe(conn)
+
+
+def _note_authors(
+    conn: Connection, by_id: dict[int, ChannelState], gone: Sequence[Row[Any]]
+) -> None:
+    """A later `forget` must still find the answers to removed lines, and the DM that held them."""
+    lines = [
+        {"channel": row.channel_id, "at": row.seq, "person": row.author_id}
+        for row in gone
+        if row.role == "user" and row.author_id
+    ]
+    _NOTE_ASKER.run_many(conn, lines)
+    in_dms = {line["channel"]: line for line in lines if by_id[line["channel"]].is_dm}
+    _NOTE_PAST_AUTHOR.run_many(conn, list(in_dms.values()))
 
 
 def _recount_calls(conn: Connection, gone: dict[int, list[Row[Any]]]) -> None:

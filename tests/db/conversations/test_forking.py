@@ -4,14 +4,12 @@ from dataclasses import replace
 import pytest
 
 from store import InvalidInputError
-from store.db.conversations import forking
 from tests.support import media
 from tests.support.exchanges import reply, texts
 from tests.support.rules import check_context
 
 
-async def test_a_fork_is_a_copy_of_what_is_visible(history, monkeypatch):
-    monkeypatch.setattr(forking, "_PAGE", 2)
+async def test_a_fork_is_a_copy_of_what_is_visible(history):
     await history.set_channel("c", title="Bees", owner_id="ann", metadata={"model": "small"})
     await history.add("c", "before a reset", guild_id=1, dm=False)
     await history.reset("c")

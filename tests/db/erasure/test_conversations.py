@@ -50,8 +50,7 @@ async def test_forks_of_a_channel_that_is_keyed_by_a_person_go_with_them(history
 
 
 async def test_a_private_channel_that_was_given_away_is_emptied_and_stays(history, everything):
-    await history.add("annid", "MARMOT", author_id="annid")
-    await history.add_response("annid", reply("MARMOT, you say"))
+    await history.add("annid", "MARMOT", author_id="annid", dm=True)
     await history.set_channel("shared", title="From a friend", owner_id="ben")
     await history.fork("annid", "shared")
     await history.forget(author_id="annid")

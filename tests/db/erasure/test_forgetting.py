@@ -4,6 +4,7 @@ import io
 import json
 import random
 import sqlite3
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -58,33 +59,39 @@ async def test_nothing_is_left_of_a_person(history, everything):
     assert await history.add("c", "MARMOT1", message_id=1, **ALICE) is None
 
 
-async def test_only_a_persons_private_channels_go_whole(history):
+async def test_only_a_persons_own_channels_and_dms_go_whole(history):
     me, other = {"author_id": 42}, {"author_id": 7}
     ann, ben = {"author": "Ann"}, {"author": "Ben"}
-    cases = [  # key, details of the channel, its speakers, how many lines stay beside the reply
-        (42, {"dm": True}, [ann, ben], None),
-        (42, {}, [{}], None),
-        (42, {}, [{}, ann], None),
-        ("x", {}, [me | ann, ann], None),
-        ("x", {"dm": True}, [me | ann, ben], 1),
-        ("x", {"dm": True}, [{}, me], None),
-        ("x", {}, [me, me], None),
-        (42, {"dm": False}, [me], 0),
-        (42, {"guild_id": 1}, [me], 0),
-        (42, {"dm": True}, [other], 1),
-        (42, {}, [ann, ben], 2),
-        ("x", {}, [me, ben], 1),
-        ("x", {"dm": True}, [me, other], 1),
-        ("x", {"dm": True}, [{}], 1),
+    dm = {"dm": True}
+    cases = [  # key, owner, details, speakers, the lines that stay beside a greeting, is it named
+        (42, None, dm, [ann, ben], None, False),
+        (42, None, dm, [me, other], None, False),
+        ("x", None, dm, [me | ann, ann, {}], None, False),
+        ("x", 42, {"dm": False}, [other, ben], None, False),
+        ("x", None, dm, [me | ann, ben], 1, True),
+        ("x", None, dm, [me, other], 1, False),
+        ("x", None, dm, [{}], 1, False),
+        (42, None, dm, [other], 1, False),
+        (42, 7, dm, [{}], 1, False),
+        (42, 7, dm, [me], 0, True),
+        (42, None, {}, [{}], 1, True),
+        ("x", None, {}, [me, me], 0, True),
+        ("x", None, {}, [me, {}, other], 2, True),
+        (42, None, {"guild_id": 1}, [me, other], 1, False),
     ]
-    for key, details, speakers, staying in cases:
+    for case in cases:
+        key, owner, details, speakers, staying, is_named = case
+        await history.set_channel(key, owner_id=owner)
+        await history.add(key, "greeting", role="assistant")
         for speaker in speakers:
             await history.add(key, "line", **details, **speaker)
-        await history.add(key, "reply", role="assistant")
-        erased = await history.forget(author_id=42)
-        expected = [] if staying is None else ["line"] * staying + ["reply"]
-        assert (await texts(history), erased.channels) == (expected, staying is None), details
-        await history.forget(channel=key)
+        preview = await history.forget(author_id=42, dry_run=True)
+        erased = await history.forget(author_id=42, scrub=False)
+        expected = [] if staying is None else ["greeting"] + ["line"] * staying
+        assert (await texts(history), erased.channels) == (expected, staying is None), case
+        assert (f"Channel {key} " in (erased.warning or "")) == is_named, case
+        assert preview == replace(erased, scrubbed=None), case
+        await history.delete_channel(key)
 
 
 async def test_forget_names_a_channel_that_it_left_in_doubt(history):

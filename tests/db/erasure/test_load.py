@@ -95,7 +95,7 @@ def test_what_another_process_removes_during_a_rewrite_stays_owed(sqlite_url, mo
 
 @pytest.mark.parametrize("scope", [{"guild_id": 1}, {"author_id": "ann"}])
 def test_an_erasure_ends_though_the_bot_answers_between_all_its_batches(sync, monkeypatch, scope):
-    in_batches, numbers = forgetting._in_batches, itertools.count()
+    in_batches, numbers = forgetting._commit_batches, itertools.count()
 
     def answer():
         key = next(numbers)
@@ -111,7 +111,7 @@ def test_an_erasure_ends_though_the_bot_answers_between_all_its_batches(sync, mo
         in_batches(SimpleNamespace(write=write), batch)
 
     answer()
-    monkeypatch.setattr(forgetting, "_in_batches", answering)
+    monkeypatch.setattr(forgetting, "_commit_batches", answering)
     assert sync.forget(**scope).messages
     assert sync.stats(0, author_id="ann").turns == 0
 
