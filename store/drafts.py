@@ -6,9 +6,8 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any
 
-from store import inputs, providers
-from store.context import tokens
-from store.context.sizes import body_tokens
+from store import inputs, providers, tokens
+from store.sizes import body_tokens
 from store.values import Id, Message, MessageDraft, ModelCall, ParsedMessage
 
 _SHORT = 20_000

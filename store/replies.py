@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from store import drafts, inputs
 from store.bot_scope import BotScope
-from store.context.sizes import body_tokens
 from store.context.view import Context, attach, check_context
 from store.db.engine.waiting import Pending
 from store.db.messages import appends
+from store.sizes import body_tokens
 from store.values import Id, Message, MessageDraft, ModelCall, ParsedMessage
 
 

@@ -1,0 +1,2 @@
+from store import sizes as sizes
+from store import tokens as tokens

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from store import inputs
-from store.context import headings, sizes, speakers, tokens, trimming
+from store import inputs, sizes, tokens
+from store.context import headings, speakers, trimming
 from store.context.request import Request
 from store.values import Message
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from store.context import sizes
+from store import sizes
 from store.providers.media import fitting
 from store.providers.parts import Attachment, FilePart, Part, attachments_in, text_of
 

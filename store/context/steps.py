@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from store.context import scaling, sizes, speakers, tokens
+from store import sizes, tokens
+from store.context import scaling, speakers
 from store.context.headings import Heading, Headings, headed
 from store.providers import has_items, parts_of
 from store.providers.entries import Entry

@@ -3,8 +3,7 @@
 import re
 from dataclasses import replace
 
-from store import inputs, providers
-from store.context import tokens
+from store import inputs, providers, tokens
 from store.errors import InvalidInputError
 from store.providers.parts import CallPart
 from store.values import Message, ModelCall, StopReason

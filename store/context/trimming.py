@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from store.context import scaling, sizes, tokens
+from store import sizes, tokens
+from store.context import scaling
 from store.context.steps import Step
 from store.providers.parts import (
     UNSHOWN,

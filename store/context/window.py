@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
-from store.context import ratios, sizes, tokens, trimming
+from store import sizes, tokens
+from store.context import ratios, trimming
 from store.context.request import Request
 from store.context.steps import Step, labelled
 from store.errors import BudgetError

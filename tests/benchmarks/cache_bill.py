@@ -11,8 +11,7 @@ import asyncio
 import random
 from dataclasses import dataclass, field
 
-from store import HistoryStore
-from store.context import tokens
+from store import HistoryStore, tokens
 from tests.benchmarks.databases import BACKENDS, databases
 from tests.support.model_server import anthropic_reply
 

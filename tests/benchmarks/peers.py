@@ -15,7 +15,7 @@ from statistics import mean, median, quantiles
 from time import perf_counter
 
 import store
-from store.context import tokens
+from store import tokens
 from tests.benchmarks.contenders import CONTENDERS, IMPORTS, sentence
 from tests.benchmarks.databases import BACKENDS, databases
 

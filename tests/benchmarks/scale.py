@@ -10,8 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 from time import perf_counter
 
-from store import HistoryStore, drafts
-from store.context import tokens
+from store import HistoryStore, drafts, tokens
 from store.db.messages import appends
 from store.values import ParsedMessage
 from tests.benchmarks.contenders import TEXT, Ours

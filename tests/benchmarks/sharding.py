@@ -18,8 +18,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter, process_time
 
-from store import SyncHistoryStore, cli
-from store.context import tokens
+from store import SyncHistoryStore, cli, tokens
 from store.transfer import archive, export, import_file
 from tests.benchmarks import peers
 from tests.benchmarks.contenders import Ours, response, sentence

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from store import SyncHistoryStore
-from store.context import tokens
+from store import SyncHistoryStore, tokens
 from tests.support import media, rules, wire
 from tests.support import model_server as stub
 

@@ -3,8 +3,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from store import InvalidInputError, SyncHistoryStore
-from store.context import tokens
+from store import InvalidInputError, SyncHistoryStore, tokens
 from tests.support import media
 from tests.support.rules import check_context
 

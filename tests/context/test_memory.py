@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from store.context import tokens
+from store import tokens
 from store.context.window import NOTICE
 from tests.support import rules
 

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from store import BudgetError, HistoryStore
-from store.context import sizes, tokens
+from store import BudgetError, HistoryStore, sizes, tokens
 from store.context.request import Request
 from store.context.trimming import SHORTENED
 from store.context.window import NOTICE

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from store.context import summary, tokens
+from store import tokens
+from store.context import summary
 from store.db.directory import ChannelState, find_channel
 from store.db.engine.database import Database
 from store.db.engine.waiting import in_thread

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Integer, bindparam, func, literal_column, select
 
-from store.context import attached, ratios, recalled, sizes, tokens, window
+from store import sizes, tokens
+from store.context import attached, ratios, recalled, window
 from store.context.headings import Headings, Quoted
 from store.context.request import Request
 from store.context.steps import Step, Stored, arrange

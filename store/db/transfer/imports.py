@@ -12,8 +12,8 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, bindparam, func
 
+from store import tokens
 from store.batching import in_batches
-from store.context import tokens
 from store.db import rows
 from store.db.conversations import rewinding
 from store.db.directory import ChannelState, find_channels, lock_channels

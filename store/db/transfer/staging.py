@@ -9,12 +9,11 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
-from store import batching, inputs
-from store.context import tokens
-from store.context.sizes import body_tokens
+from store import batching, inputs, tokens
 from store.db.transfer.records import Line
 from store.errors import InvalidInputError
 from store.importers.values import ImportEntry
+from store.sizes import body_tokens
 from store.values import ModelCall
 
 BATCH = 500  # larger ones live long enough to set off full garbage collections

@@ -1,10 +1,10 @@
 """How many tokens the pieces of a request count for."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import assert_never
 
-from store.context import tokens
+from store import tokens
 from store.providers import opaque, parts_of, system_text
 from store.providers.media.tokens import IMAGE_TOKENS, attachment_tokens
 from store.providers.parts import (
@@ -21,11 +21,17 @@ from store.providers.parts import (
     inner_parts,
     text_of,
 )
+from store.reasoning import without_reasoning
 from store.values import Block, ParsedMessage
 
 # The framing of a message, and that of a tool call or result with its id.
 MESSAGE_TOKENS = 4
 TOOL_TOKENS = 12
+# What the short form of an old step keeps: of a message, of a call's arguments or the words beside
+# it, and in place of a result or an attachment.
+SHORT_MESSAGE = 1000
+SHORT_CALL = 50
+NOTE_TOKENS = 14
 
 
 def body_tokens(body: ParsedMessage) -> int:
@@ -67,3 +73,20 @@ def _opaque_tokens(part: Part) -> int:
     held = opaque.contents(part)
     sizes = held.images * IMAGE_TOKENS + sum(attachment_tokens(FilePart(f)) for f in held.files)
     return held.other_tokens + sizes + sum(map(tokens.count, held.texts))
+
+
+def short_tokens(role: str, count: int, text: str, calls: Sequence[tuple[str, str, str]]) -> int:
+    """About how many of a message's `count` tokens are left once a window has shortened it.
+
+    Each row stores its channel's running total of these. That total only spaces the places where
+    a window may start, so a guess from the lengths will do. `calls` are (id, name, arguments).
+    """
+    if role == "tool":
+        return min(count, TOOL_TOKENS + NOTE_TOKENS)
+    if calls:
+        pieces = [text, *[arguments for _, _, arguments in calls]]
+        kept = sum([min(len(piece) // 3, SHORT_CALL) for piece in pieces])
+        return min(count, kept + TOOL_TOKENS * len(calls))
+    said = without_reasoning(text) if role == "assistant" else text
+    # Attachments and reasoning count for little. Few characters take more than two tokens.
+    return min(count, SHORT_MESSAGE, 2 * len(said) + NOTE_TOKENS)
