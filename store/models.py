@@ -167,6 +167,7 @@ class MessageRow(Model):
             where="role = 'user' AND author_id IS NULL AND author IS NOT NULL",
         ),
         _partial_index("history_messages_system", "channel_id", "seq", where="role = 'system'"),
+        _partial_index("history_messages_user", "channel_id", "seq", where="role = 'user'"),
         _partial_index(
             "history_messages_rewound", "channel_id", "seq", where="rewound IS NOT NULL"
         ),
@@ -199,7 +200,7 @@ class MessageRow(Model):
     edited_at: Mapped[datetime | None]
     tokens: Mapped[int]
     tokens_estimated: Mapped[bool]
-    # The channel's total with this message, as appended. Windows start at steps of it.
+    # The channel's total of `sizes.short_tokens` with this message. It spaces windows' starts.
     running_tokens: Mapped[int]
     # For a reply: the last message that it saw, and a digest of the request that it answered.
     after_seq: Mapped[int | None]
@@ -327,6 +328,9 @@ class TurnRow(Model):
     dropped: Mapped[int | None]  # how many messages were left out
     context_tokens: Mapped[int | None]
     system_digest: Mapped[str | None]  # a short hash of the system prompt
+    # With these, regenerating the reply sends the same request.
+    token_ratio: Mapped[float | None]
+    summary_seq: Mapped[int | None]  # the `last_seq` of the summary shown. NULL: none was.
 
 
 class AskerRow(Model):

@@ -13,6 +13,8 @@ CALL_DETAILS = {
     "dropped": sa.BigInteger,
     "context_tokens": sa.BigInteger,
     "system_digest": sa.Text,
+    "token_ratio": sa.Double,
+    "summary_seq": sa.BigInteger,
 }
 
 
@@ -20,6 +22,7 @@ def upgrade() -> None:
     add_questions()
     add_whose()
     add_pins()
+    index_user_messages()
     add_call_details()
     add_facts()
     add_vectors()
@@ -33,6 +36,7 @@ def downgrade() -> None:
     drop_vectors()
     drop_facts()
     drop_call_details()
+    op.drop_index("history_messages_user", "history_messages")
     drop_pins()
     drop_whose()
     drop_questions()
@@ -87,6 +91,18 @@ def add_pins() -> None:
 def drop_pins() -> None:
     op.drop_index("history_messages_pinned", "history_messages")
     op.drop_column("history_messages", "pinned")
+
+
+def index_user_messages() -> None:
+    """So that a context finds a person's latest words behind a tool run of any length."""
+    is_user = sa.text("role = 'user'")
+    op.create_index(
+        "history_messages_user",
+        "history_messages",
+        ["channel_id", "seq"],
+        sqlite_where=is_user,
+        postgresql_where=is_user,
+    )
 
 
 def add_call_details() -> None:
