@@ -6,6 +6,7 @@ from dataclasses import replace
 from store.context.request import Request
 from store.context.steps import Step
 from store.context.window import Window
+from store.providers import widest_media
 from store.providers.media import attachments, detaching, room
 from store.providers.media.references import Reference
 from store.providers.parts import (
@@ -20,7 +21,6 @@ from store.providers.parts import (
     nested,
     results_in,
 )
-from store.providers.requests import families
 
 
 def held(steps: Sequence[Step]) -> dict[Step, list[Reference]]:
@@ -37,7 +37,7 @@ def worth_reading(holders: Mapping[Step, list[Reference]], request: Request) -> 
     """The newest attachments, up to what a request for this model could hold through any API."""
     if not request.media:
         return set()
-    limits = families.widest_media(request.model)
+    limits = widest_media(request.model)
     most_bytes = request.max_bytes or limits.request_bytes
     shown: list[Facts] = []
     weights: list[tuple[int, int]] = []

@@ -16,7 +16,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from store.providers.prices import family
+from store.providers.families import without_release_date
 from store.values import Ratio, RatioUpdate
 
 _STEP = 0.025
@@ -48,7 +48,7 @@ class Known(NamedTuple):
         """With no model to go by, any may answer."""
         if not self.model:
             return list(self.shared)
-        name = family(self.model)
+        name = without_release_date(self.model)
         sizes = json.loads(self.own or "{}").get(name, {}).get("sizes")
         own = [Ratio(name, size, ratio) for size, ratio in sizes or ()]
         return own or [each for each in self.shared if each.model == name]
@@ -77,7 +77,7 @@ def observed(model: str, reported: int, counted: int) -> Ratio | None:
     if counted < _FEWEST_TOKENS or not _LEAST <= reported / counted <= _MOST:
         return None
     ratio = math.ceil(reported / counted * _MARGIN / _STEP) * _STEP if reported > counted else 1.0
-    return Ratio(family(model), 2 ** (reported.bit_length() - 1), round(ratio, 3))
+    return Ratio(without_release_date(model), 2 ** (reported.bit_length() - 1), round(ratio, 3))
 
 
 def learn(known: Known, report: Ratio, *, is_full: bool) -> RatioUpdate:

@@ -12,10 +12,15 @@ from store.context.request import Request
 from store.context.window import Budget, Window
 from store.errors import InvalidInputError
 from store.providers import usage
+from store.providers.anthropic.render import AnthropicMessage
+from store.providers.bedrock.render import BedrockMessage
 from store.providers.entries import UNCHANGED, Entry, text_entry
+from store.providers.gemini.render import GeminiContent
 from store.providers.media import fitting, room
+from store.providers.ollama.render import OllamaMessage
+from store.providers.openai_chat.render import ChatMessage
+from store.providers.openai_responses.render import ResponsesItem
 from store.providers.parts import Attachment, OpaquePart, Part, is_prefix_bound, nested
-from store.providers.requests import families, shapes
 from store.values import Block, Message, MessageDraft, ModelCall, ParsedMessage, Ratio, ReplyBasis
 
 
@@ -91,30 +96,30 @@ class Context:
     dropped: int
     _plan: Plan = field(repr=False, compare=False)
 
-    def for_anthropic(self, *, cache: bool = True) -> list[shapes.AnthropicMessage]:
+    def for_anthropic(self, *, cache: bool = True) -> list[AnthropicMessage]:
         """`messages` for Anthropic's Messages API. Pass `system` beside them."""
         return self._plan.render("anthropic", cache=cache)
 
-    def for_openai(self, *, alternate: bool = False) -> list[shapes.ChatMessage]:
+    def for_openai(self, *, alternate: bool = False) -> list[ChatMessage]:
         """`messages` for Chat Completions. With `alternate`, no role comes twice in a row."""
         return self._plan.render("openai", alternate=alternate)
 
-    def for_responses(self) -> list[shapes.ResponsesItem]:
+    def for_responses(self) -> list[ResponsesItem]:
         """`input` for OpenAI's Responses API."""
         return self._plan.render("responses")
 
-    def for_gemini(self) -> list[shapes.GeminiContent]:
+    def for_gemini(self) -> list[GeminiContent]:
         """`contents` for google-genai. Pass `system` as the system instruction.
 
         Media and signatures are in base64, which the SDK takes in place of bytes.
         """
         return self._plan.render("gemini")
 
-    def for_bedrock(self, cache: bool = False) -> list[shapes.BedrockMessage]:
+    def for_bedrock(self, cache: bool = False) -> list[BedrockMessage]:
         """`messages` for boto3's Converse. Pass `system` beside them."""
         return self._plan.render("bedrock", cache=cache)
 
-    def for_ollama(self) -> list[shapes.OllamaMessage]:
+    def for_ollama(self) -> list[OllamaMessage]:
         """`messages` for the ollama client, with the system prompt."""
         return self._plan.render("ollama")
 
@@ -130,7 +135,7 @@ def slow_part(context: Context) -> Callable[[], object] | None:
     plan = context._plan
     if not plan.has_media:
         return None
-    limits = families.likely_media(plan.request.model)[0]
+    limits = providers.likely_media(plan.request.model)[0]
     return lambda: fitting.fitted(plan.entries(), limits, plan.target())
 
 

@@ -93,7 +93,7 @@ def unwrap(value: Any) -> Any:
     if isinstance(value, (*SCALARS, type)):
         return value
     if dataclasses.is_dataclass(value):
-        if pydantic_ai.WIRE.unwrap and (dump := pydantic_ai.WIRE.unwrap(value)):
+        if dump := pydantic_ai.FRAMEWORK.unwrap(value):
             return dump
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(value, "model_dump"):

@@ -10,7 +10,8 @@ from store.db.directory import find_channel, lock_channel
 from store.db.messages import changes, tail, turns
 from store.errors import InvalidInputError, MissingExtraError
 from store.history import HistoryStore
-from store.providers import openai_responses as responses
+from store.providers.openai_responses.items import as_stored
+from store.providers.openai_responses.parse import FORMAT
 from store.providers.parts import CallPart, ResultPart, ThinkingPart
 from store.values import Block, Id, Message, MessageDraft, ModelCall, ParsedMessage, Usage
 
@@ -151,12 +152,12 @@ def _body(item: TResponseInputItem) -> ParsedMessage:
     [body] = providers.read_messages([block])
     if block == {"role": body.role, "content": body.text}:
         return body
-    return body._replace(blocks=[block], format=responses.FORMAT)
+    return body._replace(blocks=[block], format=FORMAT)
 
 
 def _is_item(message: Message, format: str | None) -> bool:
     """False for what other verbs stored in another provider's form, or under a speaker's name."""
-    return format in (None, responses.FORMAT) and not (message.role == "user" and message.author)
+    return format in (None, FORMAT) and not (message.role == "user" and message.author)
 
 
 def _is_torn(messages: list[Message]) -> bool:
@@ -166,7 +167,7 @@ def _is_torn(messages: list[Message]) -> bool:
     for message in messages:
         follows_gap = message.seq != seq + 1
         has_gap |= follows_gap
-        parts = providers.parts_of(message.content, responses.FORMAT)
+        parts = providers.parts_of(message.content, FORMAT)
         calls.update(part.id for part in parts if isinstance(part, CallPart))
         is_orphan = any(isinstance(part, ResultPart) and part.id not in calls for part in parts)
         if (has_gap and is_orphan) or (is_reasoning and follows_gap and message.role == "user"):
@@ -176,7 +177,7 @@ def _is_torn(messages: list[Message]) -> bool:
 
 
 def _items(message: Message) -> list[TResponseInputItem]:
-    return _typed(responses.items(message.role, message.content))
+    return _typed(as_stored(message.role, message.content))
 
 
 def _typed(items: list[Any]) -> list[TResponseInputItem]:
@@ -185,5 +186,5 @@ def _typed(items: list[Any]) -> list[TResponseInputItem]:
 
 def _holds(message: Message, item: Block) -> bool:
     """By what it says too, since the items of other APIs than Responses all have the same id."""
-    stored = responses.items(message.role, message.content)[-1]
+    stored = as_stored(message.role, message.content)[-1]
     return all(stored.get(key) == item.get(key) for key in ("id", "call_id", "content"))

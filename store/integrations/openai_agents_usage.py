@@ -8,7 +8,7 @@ from agents.items import ModelResponse
 from agents.models import get_default_model
 
 from store import inputs, providers
-from store.providers import hosts
+from store.providers.usage import terms_of_response
 from store.values import Block, ModelCall
 
 
@@ -50,7 +50,7 @@ def _turn(response: ModelResponse, items: list[Block], model: str | None) -> Mod
         format="responses",
     )
     turn = providers.read_usage(response.raw_usage or response.usage, model)
-    turn.raw = hosts.terms_of_response({"output": items}) | (turn.raw or {})
+    turn.raw = terms_of_response({"output": items}) | (turn.raw or {})
     turn.stop_reason = stopped.stop_reason
     stated = (item.get("provider_data", {}).get("response_id") for item in items)
     turn.response_id = response.response_id or next(filter(None, stated), None)

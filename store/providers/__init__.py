@@ -1,7 +1,7 @@
 """The providers' wire formats: reading what they send, and writing what they accept.
 
-`wire.Format` is the interface, `formats/` has a module for each, and `requests/families.py` is the
-table of what each model accepts. No SDK is imported.
+Each API has a folder, which fills in `interface.Provider` and is listed in `registry.py`. The other
+modules are what they share. No SDK is imported.
 """
 
 from store.providers.entries import Target, system_text
@@ -20,13 +20,20 @@ from store.providers.parse import (
     tool_result,
     tool_uses,
 )
-from store.providers.requests.rendering import fingerprint, render, replayed_thinking
+from store.providers.requests.rendering import (
+    fingerprint,
+    likely_media,
+    render,
+    replayed_thinking,
+    widest_media,
+)
 
 __all__ = [
     "Target",
     "fingerprint",
     "has_items",
     "is_blank",
+    "likely_media",
     "parts_of",
     "read_content",
     "read_messages",
@@ -41,4 +48,5 @@ __all__ = [
     "tool_calls",
     "tool_result",
     "tool_uses",
+    "widest_media",
 ]

@@ -1,12 +1,12 @@
 """Checks and small steps that the parsers of all formats share."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from store import inputs
 from store.errors import InvalidInputError
-from store.providers.parts import Part, TextPart
+from store.providers.parts import CallPart, Part, TextPart
 from store.values import Block
 
 
@@ -59,3 +59,16 @@ def without_parsed(value: Any) -> Any:
         for key, item in value.items()
         if key not in ("parsed", "parsed_arguments", "parsed_output")
     }
+
+
+def texts_in(blocks: object) -> Iterator[str]:
+    """The `text` of each block in a list, where there is one."""
+    for block in blocks if isinstance(blocks, list) else ():
+        if isinstance(block, dict) and block.get("text") is not None:
+            yield str(block["text"])
+
+
+def call_part(id: object, name: str, given: object) -> CallPart:
+    """A call with no block of its own. `given` is its arguments, parsed or as they were written."""
+    written = given if isinstance(given, str) else inputs.encode(given or {}, "A tool call")
+    return CallPart(call_id(id or name), name, written)

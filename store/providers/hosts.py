@@ -8,6 +8,9 @@ from typing import Any
 
 from store.values import Block
 
+# What is recorded when nothing shows the host. Most servers speak its API, so for this host the
+# model's name decides the price.
+UNKNOWN = "openai"
 _OWN_FIELDS = {
     "x_groq": "groq",
     "time_info": "cerebras",
@@ -28,7 +31,7 @@ _ALSO_CALLED = {
     "bedrock": ("bedrock_converse", "bedrock_mantle", "anthropic_bedrock", "amazon_bedrock"),
     "gemini": ("google", "google_genai", "google_gla"),
     "mistral": ("mistralai",),
-    "openai": ("", "litellm"),  # no host is known, so the model's name decides
+    UNKNOWN: ("", "litellm"),
     "vertex": ("google_cloud", "google_vertex", "google_vertexai", "google_anthropic_vertex"),
     "xai": ("grok",),
 }
@@ -78,38 +81,8 @@ def of_model(name: str) -> str | None:
     return "groq" if _GROQ_NAME.search(name) else None
 
 
-def terms_of_response(response: Block) -> Block:
-    """What changes a call's price but stands outside its usage, under Anthropic's names for it."""
-    terms: Block = {}
-    match response:
-        case {"service_tier": str(tier)} | {"serviceTier": {"type": str(tier)}}:
-            if tier not in _STANDARD:
-                terms["service_tier"] = tier
-    match response:
-        case {"performanceConfig": {"latency": "optimized"}}:
-            terms["speed"] = "optimized"
-    if (searches := _web_searches(response)) > 0:
-        terms["server_tool_use"] = {"web_search_requests": searches}
-    return terms
-
-
-def _web_searches(response: Block) -> int:
-    """OpenAI bills each search, and nothing for opening a page. Few responses state the number."""
-    match response:
-        case {"tool_usage": {"web_search": {"num_requests": int(searches)}}}:
-            return searches
-        case {"output": list(items)}:
-            return sum(map(_is_search, items))
-    return 0
-
-
-def _is_search(item: object) -> bool:
-    match item:
-        case {"type": "web_search_call", "action": {"type": "search"}}:
-            return True
-        case {"type": "server_tool_call", "name": "web_search", "args": {"type": "search"}}:
-            return True  # the same, in LangChain's standard blocks
-    return False
+def is_special_tier(tier: object) -> bool:
+    return isinstance(tier, str) and tier not in _STANDARD
 
 
 def terms(report: dict[str, Any]) -> tuple[tuple[str, str], ...]:

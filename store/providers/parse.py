@@ -7,11 +7,16 @@ from typing import Any
 
 from store import inputs
 from store.errors import InvalidInputError
-from store.providers import anthropic, gemini, ollama, parts, registry, usage
-from store.providers import openai_chat as chat
+from store.providers import parts, registry, usage
 from store.providers.blocks import blocks_in, filled, without_parsed
 from store.providers.frameworks import mcp
-from store.providers.interface import Format, Said
+from store.providers.interface import (
+    BlockFormat,
+    Framework,
+    Provider,
+    RawMessage,
+    WireFormat,
+)
 from store.providers.parts import (
     CallPart,
     FieldsPart,
@@ -67,21 +72,20 @@ def read_content(role: Role, content: object, format: str | None = None) -> Pars
         raise InvalidInputError(
             f"content must be text or a list of blocks, not {type(content).__name__}."
         )
-    if stated and stated.unwrap:
+    if isinstance(stated, Framework):
         return _in_framework(role, _plain(content, "content"), stated)
     blocks = blocks_in(_plain(content, "content"), "content")
     if role == "assistant":
         blocks = without_parsed(blocks)
-    return _body(Said(role, blocks, _format_of(blocks, stated, stated).stored))
+    return _body(RawMessage(role, blocks, _format_of(blocks, stated, stated).stored))
 
 
-def _in_framework(role: Role, content: list[Any], framework: Format) -> ParsedMessage:
+def _in_framework(role: Role, content: list[Any], framework: Framework) -> ParsedMessage:
     """A framework's content can be read only inside a message, unless it was stored from one."""
     if content and all(isinstance(each, dict) and framework.knows_block(each) for each in content):
-        return _body(Said(role, content, framework.stored))
-    assert framework.read_message
+        return _body(RawMessage(role, content, framework.stored))
     said = framework.read_message({"role": role, "content": content})
-    return _body(said[0] if said else Said(role, ""))
+    return _body(said[0] if said else RawMessage(role, ""))
 
 
 def read_messages(messages: object, format: str | None = None) -> list[ParsedMessage]:
@@ -101,11 +105,10 @@ def read_transcript(
     listed = blocks_in(_plain(messages, "messages"), "messages")
     owners = [_owner(message, stated) for message in listed]
     usual = next(filter(None, owners), None)
-    if usual is ollama.WIRE:  # its results may have neither an id nor a name
-        owners = [usual if owner is chat.WIRE else owner for owner in owners]
+    owners = [usual if _is_variant(usual, owner) else owner for owner in owners]
     found: list[tuple[ParsedMessage, ModelCall | None]] = []
     for message, owner in zip(listed, owners, strict=True):
-        if owner and owner.unwrap and owner.owns_response(message):
+        if isinstance(owner, Framework) and owner.owns_response(message):
             body, turn = _read_reply(message, owner, None)
             found.append((body, turn if turn.raw else None))
         else:
@@ -123,13 +126,15 @@ def read_response(
     if isinstance(response, Mapping) and hasattr(response.get("stream"), "__iter__"):
         raise _not_whole()
     data = _plain(_unwrapped(response), "response")
-    for each in ([stated] if stated else registry.ALL) if isinstance(data, dict) else ():
+    for each in ([stated] if stated else registry.WIRE_FORMATS) if isinstance(data, dict) else ():
         if not whole and each.is_event(data):
             raise _not_whole()
-        if each.read_response and each.owns_response(data):
+        if each.owns_response(data):
             body, turn = _read_reply(data, each, model)
             is_named = turn.usage.model not in (None, model)
-            if not (each.unwrap or is_named or turn.stop_reason or turn.raw) and is_blank(body):
+            if not (
+                isinstance(each, Framework) or is_named or turn.stop_reason or turn.raw
+            ) and is_blank(body):
                 break  # it has nothing of a response but one key
             return body, turn
     raise InvalidInputError(
@@ -138,12 +143,13 @@ def read_response(
     )
 
 
-def _read_reply(data: Block, format: Format, model: str | None) -> tuple[ParsedMessage, ModelCall]:
-    assert format.read_response
+def _read_reply(
+    data: Block, format: WireFormat, model: str | None
+) -> tuple[ParsedMessage, ModelCall]:
     reply = format.read_response(data)
-    body = _body(reply.said)
-    provider = reply.provider or format.provider or format.name
-    turn = usage.of_response(reply.report or data, reply.model or model, provider)
+    body = _body(reply.message)
+    host = reply.host or format.host
+    turn = usage.of_response(reply.report or data, reply.model or model, host)
     has_called = reply.stop_reason == "end" and body.calls
     turn.stop_reason = "tool_call" if has_called else reply.stop_reason
     turn.response_id = response_id(reply.id)
@@ -167,8 +173,9 @@ def read_usage(report: object, model: str | None = None, format: str | None = No
     """Any provider's usage, as an object or a dict, or our own `Usage`."""
     stated = _stated(format)
     turn = usage.read_usage(report, model)
-    if stated and turn.provider in (None, *(each.provider for each in registry.ALL)):
-        turn.provider = stated.provider or turn.provider  # a host that showed itself stands
+    is_guess = turn.provider in (None, *(each.host for each in registry.PROVIDERS))
+    if isinstance(stated, Provider) and is_guess:  # a host that showed itself stands
+        turn.provider = stated.host
     return turn
 
 
@@ -180,31 +187,36 @@ def tool_result(call_id: object, content: object, is_error: bool = False) -> Par
         raise InvalidInputError("call_id is None. For a call that has no id, pass its tool's name.")
     is_text = isinstance(call_id, str)
     id = inputs.plain(call_id, "call_id") if is_text else inputs.identifier(call_id, "call_id")
-    if part := gemini.as_answer(value, id):
-        return _body(Said("tool", [part], gemini.FORMAT))
+    for provider in registry.PROVIDERS:
+        if block := provider.as_result(value, id):
+            return _body(RawMessage("tool", [block], provider.stored))
     if result := mcp.unwrapped(value):
         value, failed = result[0], failed or result[1]
     elif _is_attachment(value):
         value = [value]
-    format = anthropic.WIRE
+    format: BlockFormat = registry.USUAL_BLOCKS
     if isinstance(value, list) and _is_content(value):
         format = _format_of(value, None, None)
     elif not isinstance(value, str):
         value = inputs.encode(inputs.plain(content, "content", own=True), "content")
     assert format.result_block
-    return _body(Said("tool", [format.result_block(id, value, failed)], format.stored))
+    return _body(RawMessage("tool", [format.result_block(id, value, failed)], format.stored))
 
 
 def read_system(value: object) -> str | list[Block] | None:
     system = inputs.plain(value, "system")
     if system is None or isinstance(system, str):
         return system
-    if isinstance(system, list) and all(
-        isinstance(block, dict) and (isinstance(block.get("text"), str) or "cachePoint" in block)
-        for block in system
-    ):
+    if isinstance(system, list) and all(map(_is_system_block, system)):
         return system
     raise InvalidInputError("system must be text or a list of text blocks.")
+
+
+def _is_system_block(block: object) -> bool:
+    return isinstance(block, dict) and (
+        isinstance(block.get("text"), str)
+        or any(provider.is_system_block(block) for provider in registry.PROVIDERS)
+    )
 
 
 def read_tools(value: object) -> list[Block] | None:
@@ -219,7 +231,7 @@ def read_tools(value: object) -> list[Block] | None:
 
 
 def _described(function: Any) -> Block:
-    """About what Gemini's and Ollama's clients send for a Python function that is a tool."""
+    """About what a client sends for a tool that it was given as a Python function."""
     parameters = inspect.signature(function).parameters
     schema = {"type": "object", "properties": {name: {"type": "string"} for name in parameters}}
     return {
@@ -229,14 +241,14 @@ def _described(function: Any) -> Block:
     }
 
 
-def _stated(format: str | None) -> Format | None:
+def _stated(format: str | None) -> WireFormat | None:
     return None if format is None else registry.named(format)
 
 
 def _unwrapped(value: object) -> object:
     if isinstance(value, dict):
         return value
-    found = (format.unwrap(value) for format in registry.ALL if format.unwrap)
+    found = (format.unwrap(value) for format in registry.FRAMEWORKS)
     return next(filter(None, found), value)
 
 
@@ -245,7 +257,9 @@ def _plain(value: object, what: str) -> Any:
 
 
 def _is_attachment(value: Any) -> bool:
-    return isinstance(value, dict) and any(format.is_attachment(value) for format in registry.ALL)
+    return isinstance(value, dict) and any(
+        format.is_attachment(value) for format in registry.BLOCK_FORMATS
+    )
 
 
 def _is_content(values: list[Any]) -> bool:
@@ -265,10 +279,12 @@ def _is_content(values: list[Any]) -> bool:
     )
 
 
-def _format_of(blocks: list[Block], usual: Format | None, stated: Format | None) -> Format:
+def _format_of(
+    blocks: list[Block], usual: WireFormat | None, stated: WireFormat | None
+) -> BlockFormat:
     """The format that knows the most of these blocks. The rest may be of types new to us."""
-    known = {format.name: [*map(format.knows_block, blocks)] for format in registry.ALL}
-    best = stated or max(registry.ALL, key=lambda f: (sum(known[f.name]), f is usual))
+    known = {format.name: [*map(format.knows_block, blocks)] for format in registry.BLOCK_FORMATS}
+    best = stated or max(registry.BLOCK_FORMATS, key=lambda f: (sum(known[f.name]), f is usual))
     if any(
         any(others) and not own
         for own, *others in zip(known[best.name], *known.values(), strict=True)
@@ -286,41 +302,42 @@ def _format_of(blocks: list[Block], usual: Format | None, stated: Format | None)
     return best
 
 
-def _owner(message: Block, stated: Format | None) -> Format | None:
+def _owner(message: Block, stated: WireFormat | None) -> WireFormat | None:
     """Reading one format's message as another's would lose the fields that are its own."""
     if stated and stated.owns_message(message):
         return stated
-    found = next((format for format in registry.ALL if format.owns_message(message)), None)
-    # Ollama's messages are a kind of Chat Completions'.
-    if stated and found and not (found is chat.WIRE and stated.read is chat.read):
+    found = next((format for format in registry.WIRE_FORMATS if format.owns_message(message)), None)
+    if stated and found and not _is_variant(stated, found):
         raise InvalidInputError(f"A message is in the format '{found.name}', not '{stated.name}'.")
     return stated or found
 
 
+def _is_variant(format: WireFormat | None, other: WireFormat | None) -> bool:
+    return isinstance(format, Provider) and other is not None and format.variant_of is other
+
+
 def _read_message(
-    message: Block, owner: Format | None, usual: Format | None, stated: Format | None
-) -> Iterable[Said]:
+    message: Block, owner: WireFormat | None, usual: WireFormat | None, stated: WireFormat | None
+) -> Iterable[RawMessage]:
     """Most formats have messages of a role and content. The blocks tell those apart."""
     role, content = message.get("role"), message.get("content")
     if owner is None and role is None:
         raise InvalidInputError(
             f"A message has no 'role', and is in none of these formats: {registry.NAMES}."
         )
-    if owner and owner.unwrap and owner.read_message:
+    if isinstance(owner, Framework):
         return owner.read_message(message)
     is_bare = message.keys() == {"role", "content"} and role not in ("tool", "developer")
     if is_bare and (content is None or isinstance(content, str)):
-        return [Said(inputs.role(role), content or "")]
+        return [RawMessage(inputs.role(role), content or "")]
     if isinstance(content, list) and (is_bare or owner is None):
         found = _format_of(blocks_in(content, "content"), usual, stated)
-        if is_bare or found.read_message is None:
+        if is_bare or not isinstance(found, WireFormat):
             blocks = without_parsed(content) if role == "assistant" else content
-            return [Said(inputs.role(role), blocks, found.stored)]
-        # Text blocks alone beside other fields, such as a `name`, are Chat Completions'.
-        owner = chat.WIRE if all(map(chat.WIRE.knows_block, content)) else found
-    read = (owner or chat.WIRE).read_message
-    assert read
-    return read(message)
+            return [RawMessage(inputs.role(role), blocks, found.stored)]
+        # Text blocks alone beside other fields, such as a `name`, are in the usual form.
+        owner = None if all(map(registry.USUAL_MESSAGES.knows_block, content)) else found
+    return (owner or registry.USUAL_MESSAGES).read_message(message)
 
 
 def tool_calls(message: Message) -> tuple[ToolCall, ...]:
@@ -346,7 +363,7 @@ def tool_uses(said: list[Part]) -> tuple[tuple[ParsedCall, ...], tuple[ParsedRes
     return calls, results
 
 
-def _body(message: Said) -> ParsedMessage:
+def _body(message: RawMessage) -> ParsedMessage:
     role, blocks, format = message
     if isinstance(blocks, str):
         return ParsedMessage(role, blocks)

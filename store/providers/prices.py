@@ -1,6 +1,5 @@
 """What a model call cost: by the user's own prices, the gateway's bill, or the host's list."""
 
-import re
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -8,44 +7,13 @@ from typing import Any
 from store import inputs
 from store.errors import InvalidInputError
 from store.providers import hosts, price_list, usage
-from store.providers.usage import Counts, Report
+from store.providers.families import without_release_date
+from store.providers.reports import Counts, Report, flattened
 from store.values import ModelCall
 
 _RATES = ("input", "output", "cache_read", "cache_write")
-_RELEASE = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d|[-:]latest)$")
-# Details of a report that have a price of their own, each with genai-prices' name for it.
-_DETAILS = {
-    "cache_creation.ephemeral_1h_input_tokens": "cache_write_1h_tokens",
-    "input_token_details.ephemeral_1h_input_tokens": "cache_write_1h_tokens",
-    "details.ephemeral_1h_input_tokens": "cache_write_1h_tokens",
-    "details.web_search_requests": "web_searches",
-    "input_audio_tokens": "input_audio_tokens",
-    "cache_audio_read_tokens": "cache_audio_read_tokens",
-    "output_audio_tokens": "output_audio_tokens",
-    "input_token_details.audio": "input_audio_tokens",
-    "output_token_details.audio": "output_audio_tokens",
-    "cache_details.1h": "cache_write_1h_tokens",
-    "server_tool_use.web_search_requests": "web_searches",
-    "prompt_tokens_details.audio_tokens": "input_audio_tokens",
-    "prompt_tokens_details.audio": "input_audio_tokens",
-    "cache_tokens_details.audio": "cache_audio_read_tokens",
-    "completion_tokens_details.audio_tokens": "output_audio_tokens",
-    "candidates_tokens_details.audio": "output_audio_tokens",
-    "candidates_tokens_details.image": "output_image_tokens",
-}
-# Where a gateway says what it billed, and how many of that unit make a US dollar.
-_BILLS = {
-    "cost": 1,  # OpenRouter, Vercel and LiteLLM
-    "cost.total_cost": 1,  # Perplexity
-    "cost_in_usd_ticks": 10**10,  # xAI
-    "estimated_cost": 1,  # DeepInfra
-    "pydantic_ai_gateway.cost_estimate": 1,
-}
-
-
-def family(model: str) -> str:
-    """A model's name without its release, since a request for an alias is answered by a release."""
-    return _RELEASE.sub("", model)
+_DETAILS = {key: name for form in usage.FORMS for key, name in form.priced.items()}
+_BILLS = {key: per_dollar for form in usage.FORMS for key, per_dollar in form.bills.items()}
 
 
 class Prices:
@@ -69,7 +37,7 @@ class Prices:
     def cost(self, turn: ModelCall, at: datetime) -> float | None:
         """In US dollars, or None if unknown. The first call may block for a second."""
         used, raw = turn.usage, turn.raw or {}
-        report = usage.flattened(raw)
+        report = flattened(raw)
         if not self._own_rates(used.model) and (billed := _billed(report)) is not None:
             return billed
         if used.model is None or used.input_tokens is None or used.output_tokens is None:
@@ -81,7 +49,7 @@ class Prices:
                 total += _at_rates(counts, rates)
                 continue
             if details.get("type") == "message" and not counts["output_tokens"]:
-                return None  # it declined at once, and Anthropic bills only some such attempts
+                return None  # it declined at once, and only some such attempts are billed
             cost = price_list.cost(turn.provider, model, terms, _billable(counts, details), at)
             if cost is None:
                 return None
@@ -91,14 +59,14 @@ class Prices:
     def _own_rates(self, model: str | None) -> dict[str, float] | None:
         if not self._own or model is None:
             return None
-        return self._own.get(model) or self._own.get(family(model))
+        return self._own.get(model) or self._own.get(without_release_date(model))
 
 
 def _passes(turn: ModelCall, model: str, report: Report) -> list[tuple[str, Counts, Report]]:
     """The model, counts and report of each part of a call. Most calls have one part."""
     if turn.raw and (extra := usage.extra_passes(turn.raw)):
         return [
-            (str(each.get("model") or model), usage.counts_of(each), usage.flattened(each))
+            (str(each.get("model") or model), usage.counts_of(each), flattened(each))
             for each in (turn.raw, *extra)
         ]
     return [(model, {name: getattr(turn.usage, name) for name in usage.COUNTS}, report)]

@@ -3,12 +3,12 @@
 import json
 from contextlib import suppress
 
-from store.providers.streams.assembler import Assembler, extend, update
+from store.providers.assembler import Assembler, extend, update
 from store.values import Block
 
 
-class Anthropic(Assembler):
-    provider = "anthropic"
+class AnthropicAssembler(Assembler):
+    idle_types = "ping|text|thinking|input_json|citation|signature"
 
     def __init__(self, stream: object) -> None:
         super().__init__(stream)

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
-from store.providers import anthropic
+from store.providers.anthropic import render
+from store.providers.anthropic.parse import FORMAT, is_thinking
+from store.providers.anthropic.rules import RULES
 from store.providers.entries import Entry, Target
-from store.providers.requests import families, prefixes
+from store.providers.requests import prefixes
 from store.providers.requests.repairs import repaired
 from store.values import Block, Message
 
-_RULES = families.accepts(anthropic.FORMAT, None)
+_RULES = RULES.default
 
 
 def as_written(message: Message, format: str | None) -> Block:
     """One that was stored in another provider's form is given as its text."""
-    if format == anthropic.FORMAT and not isinstance(message.content, str):
+    if format == FORMAT and not isinstance(message.content, str):
         return {"role": _role(message), "content": message.content}
     return of_text(_role(message), message.text)
 
@@ -30,11 +32,11 @@ def sendable(
     written: list[Block], entries: Sequence[Entry], target: Target
 ) -> tuple[list[Block], str]:
     """The messages to send and their fingerprint. `entries` say the same, in a request's order."""
-    entries = repaired(entries, anthropic.FORMAT, target, _RULES)
-    mended, made_after, _ = anthropic.draft(entries, target)
+    entries = repaired(entries, FORMAT, target, _RULES)
+    mended, made_after, _ = render.draft(entries, target)
     messages = written if _said(written) == _said(mended) else mended
-    *_, fingerprint = prefixes.fingerprints(target.system, target.tools, messages)
-    return prefixes.with_valid_thinking(messages, made_after, target), fingerprint
+    *_, fingerprint = prefixes.fingerprints(target.system, target.tools, messages, is_thinking)
+    return prefixes.with_valid_thinking(messages, made_after, target, is_thinking), fingerprint
 
 
 def _said(messages: list[Block]) -> list[tuple[str, Block | None]]:
@@ -56,8 +58,8 @@ def with_markers(messages: list[Block], preamble: object, mark_last: bool) -> li
     for message in reversed(messages):
         blocks = []
         for block in reversed(message["content"]):
-            if mark_last and not result and anthropic.can_be_marked(block):
-                block = anthropic.marked(block)
+            if mark_last and not result and render.can_be_marked(block):
+                block = render.marked(block)
             if (markers := prefixes.count_markers(block)) > max(room, 0):
                 block = prefixes.unmarked(block)
             room -= markers

@@ -2,13 +2,11 @@
 
 import json
 
-from store.providers.streams.assembler import Assembler, extend
+from store.providers.assembler import Assembler, extend
 from store.values import Block
 
 
-class Bedrock(Assembler):
-    provider = "bedrock"
-
+class BedrockAssembler(Assembler):
     def __init__(self, stream: object) -> None:
         super().__init__(stream)
         self._response: Block = {}

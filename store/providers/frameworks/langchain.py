@@ -9,29 +9,40 @@ from itertools import groupby
 from typing import Any
 
 from store.errors import InvalidInputError
-from store.providers import anthropic, bedrock, gemini, hosts
-from store.providers import openai_chat as chat
-from store.providers import openai_responses as responses
-from store.providers.blocks import call_id, field, filled
-from store.providers.frameworks import rebuilt
-from store.providers.interface import Format, Reply, Said, stop_reason
+from store.providers import hosts
+from store.providers.anthropic import parse as anthropic
+from store.providers.assembler import Assembler, update
+from store.providers.bedrock import parse as bedrock
+from store.providers.blocks import call_id, call_part, field, filled
+from store.providers.frameworks.usage import LANGCHAIN
+from store.providers.gemini import parse as gemini
+from store.providers.interface import Framework, RawMessage, RawReply, stop_reason
 from store.providers.media import attachments
+from store.providers.openai_chat import parse as chat
+from store.providers.openai_responses import items
+from store.providers.openai_responses import parse as responses
 from store.providers.parts import (
     CallPart,
     ImagePart,
     Media,
     OpaquePart,
     Part,
+    ReasoningPart,
     ResultPart,
     TextPart,
     ThinkingPart,
+    arguments,
     calls_in,
 )
-from store.providers.requests.prefixes import THINKING, unmarked
+from store.providers.requests.prefixes import unmarked
 from store.values import Block, Role, StopReason
 
 FORMAT = "langchain"
-THOUGHTS = (*THINKING, "reasoning", "reasoning_content")  # the types of block that hold thinking
+THOUGHTS = (
+    *anthropic.THINKING,
+    "reasoning",
+    "reasoning_content",
+)  # the types of block that hold thinking
 OPTIONS = ("detail", "citations", "title", "context")  # of an attachment
 _ROLES: dict[str, Role] = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 _SYNONYMS = {"user": "human", "assistant": "ai", "developer": "system", "function": "tool"}
@@ -92,7 +103,7 @@ def _knows_block(block: Block) -> bool:
     return "content" in block and str(block.get("type")) in _ROLES
 
 
-def _read_message(message: Block) -> list[Said]:
+def _read_message(message: Block) -> list[RawMessage]:
     fields = _opened(message)
     kind = _kind(fields)
     if kind not in _ROLES:
@@ -103,15 +114,15 @@ def _read_message(message: Block) -> list[Said]:
     fields = fields | {"additional_kwargs": {key: item for key, item in extras.items() if item}}
     kept = {key: fields[key] for key in _KEPT if fields.get(key)}
     if isinstance(content, str) and kind != "tool" and not kept:
-        return [Said(_ROLES[kind], content)]
+        return [RawMessage(_ROLES[kind], content)]
     if fields.get("status") == "error":
         kept["status"] = "error"
     if metadata := {key: about[key] for key in _KEPT_METADATA if about.get(key)}:
         kept["response_metadata"] = metadata
-    return [Said(_ROLES[kind], [{"type": kind, "content": unmarked(content)} | kept], FORMAT)]
+    return [RawMessage(_ROLES[kind], [{"type": kind, "content": unmarked(content)} | kept], FORMAT)]
 
 
-def _read_response(message: Block) -> Reply:
+def _read_response(message: Block) -> RawReply:
     [said] = _read_message(message)
     fields = _opened(message)
     about = fields.get("response_metadata") or {}
@@ -128,7 +139,7 @@ def _read_response(message: Block) -> Reply:
             usage = usage | {"cost": 0}
     report = about | {"usage": usage, "output": fields["content"]}
     model = about.get("model_name") or about.get("model") or about.get("model_id")
-    return Reply(
+    return RawReply(
         said, model, stop, about.get("id"), hosts.named(about.get("model_provider")), report
     )
 
@@ -137,14 +148,14 @@ def _has_counts(report: object, counts: set[str]) -> bool:
     return isinstance(report, dict) and counts <= report.keys()
 
 
-def _stop(about: Block, said: Said) -> StopReason | None:
+def _stop(about: Block, said: RawMessage) -> StopReason | None:
     match said.content:
         case [{"additional_kwargs": {"refusal": _}} | {"content": [*_, {"type": "refusal"}]}]:
             return "refused"
-    return stated_stop(about)
+    return _stated_stop(about)
 
 
-def stated_stop(about: Block) -> StopReason | None:
+def _stated_stop(about: Block) -> StopReason | None:
     """Why the model stopped, by a reply's `response_metadata`."""
     details = about.get("incomplete_details")
     stated = [details.get("reason") if isinstance(details, dict) else None]
@@ -175,7 +186,7 @@ def _block(given: Any) -> Block:
             return {"type": "text", "text": given}
         case {"type": "non_standard", "value": dict(block)} | dict(block):
             return {key: value for key, value in block.items() if key not in _STREAM_KEYS} | (
-                {"input": rebuilt.parsed(block["partial_json"])}
+                {"input": arguments(CallPart("", "", str(block["partial_json"])))}
                 if block.get("partial_json")
                 else {}
             )
@@ -223,12 +234,12 @@ def _read_reply(message: Block, blocks: list[Block]) -> list[Part]:
     calls = _calls(message, extras)
     said: list[Part] = []
     if isinstance(reasoning := extras.get("reasoning_content"), str):
-        said.append(rebuilt.in_chat("reasoning_content", reasoning))
+        said.append(ReasoningPart(reasoning, "reasoning_content", chat.FORMAT))
     for kind, run in groupby(blocks, _run_of):
         if kind == "call":
             said += (part for block in run for part in _placed_call(block, calls))
         elif kind == "item":
-            said += responses.read(rebuilt.merged_items([*map(_item, run)]))
+            said += responses.read(items.merged_items([*map(_item, run)]))
         elif kind == "anthropic":
             said += anthropic.read([_without_nulls(block) for block in run])
         else:
@@ -255,9 +266,9 @@ def _run_of(block: Block) -> str:
         return "anthropic" if filled(block) <= {"type", "text", "citations"} else "other"
     if kind in _MEDIA or (kind.startswith("server_tool_") and kind != "server_tool_use"):
         return "other"
-    if block.keys() >= {"type", "id"} and responses.WIRE.knows_block(block):
+    if block.keys() >= {"type", "id"} and responses.knows_block(block):
         return "item"
-    return "anthropic" if anthropic.WIRE.knows_block(block) else "other"
+    return "anthropic" if anthropic.knows_block(block) else "other"
 
 
 def _without_nulls(block: Block) -> Block:
@@ -269,27 +280,29 @@ def _item(block: Block) -> Block:
     extras = field(block, "extras", dict | None, "A block") or {}
     if block["type"] in ("text", "refusal"):
         text = field(block, block["type"], str, "A text block")
-        return rebuilt.message_item(block["id"], text, block.get("phase") or extras.get("phase"))
+        return items.message_item(block["id"], text, block.get("phase") or extras.get("phase"))
     if block["type"] != "reasoning":
         return block
     summary = field(block, "summary", list | None, "A reasoning block") or []
     texts = [field(each, "text", str, "A summary") for each in summary] or [block.get("reasoning")]
-    return rebuilt.reasoning_item(block["id"], texts, (block | extras).get("encrypted_content"))
+    return items.reasoning_item(block["id"], texts, (block | extras).get("encrypted_content"))
 
 
 def _read_thought(block: Block) -> Part:
     match block:
         case {"reasoning_content": {"signature": str(seal)} as thought}:
-            return rebuilt.in_bedrock(thought.get("text"), seal)
+            return bedrock.thinking_part(thought.get("text"), seal)
         case {"extras": {"signature": str(seal)}}:
-            return rebuilt.in_anthropic(block.get("reasoning"), seal)
+            return anthropic.thinking_part(block.get("reasoning"), seal)
     return ThinkingPart()
 
 
 def _calls(message: Block, extras: Block) -> list[CallPart]:
     signatures = field(extras, _GEMINI_SIGNATURES, dict | None, "A LangChain message") or {}
     calls = [
-        rebuilt.call(call.get("id"), name, call.get("args"), signatures.get(str(call.get("id"))))
+        gemini.signed(
+            call_part(call.get("id"), name, call.get("args")), signatures.get(str(call.get("id")))
+        )
         for key in ("tool_calls", "invalid_tool_calls")
         for call in field(message, key, list | None, "A LangChain message") or ()
         if (name := field(call, "name", str | None, "A tool call"))
@@ -308,26 +321,73 @@ def _placed_call(block: Block, calls: list[CallPart]) -> Iterator[Part]:
     if call:
         calls.remove(call)
     elif isinstance(name := block.get("name"), str):
-        call = rebuilt.call(id, name, block.get("args", block.get("input")))
+        call = call_part(id, name, block.get("args", block.get("input")))
     match block:
         case {"type": "function_call" | "custom_tool_call", "call_id": str()}:
             yield from responses.read([block])
         case {"extras": {"item_id": str(item)}} if call:
-            yield rebuilt.in_item(call, item)
+            yield items.call_item(call, item)
         case {"type": "tool_use", "caller": {"tool_id": _}} if call:
             yield call._replace(format=anthropic.FORMAT, raw=_without_nulls(block))
         case _ if call:
             yield call
 
 
-WIRE = Format(
+def _thoughts(block: Block) -> Iterator[object]:
+    match block:
+        case {"type": "ai", "content": content}:
+            yield [{"role": "assistant"} | block.get("additional_kwargs", {})]
+            yield content if isinstance(content, list) else []
+        case {"type": "reasoning", "reasoning": str(text)}:
+            yield text
+
+
+class _LangChainAssembler(Assembler):
+    """What a chat model's `stream` and `astream` give."""
+
+    def __init__(self, stream: object) -> None:
+        super().__init__(stream)
+        self._chunks: list[Any] = []
+        self._about: Block = {}
+        self._has_usage = False
+
+    @staticmethod
+    def recognises(event: object) -> bool:
+        return hasattr(event, "lc_id") and hasattr(event, "usage_metadata")
+
+    def add(self, event: Any) -> None:
+        self._chunks.append(event)
+        self.text += event.text
+        # Adding chunks would join a value that a server repeats: "stopstop".
+        update(self._about, event.response_metadata)
+        self._has_usage |= bool(event.usage_metadata)
+        # A model that cannot stream gives one whole message. LangChain also marks a last chunk
+        # when a server's stream just ends early, so a server must have reported something.
+        is_last = getattr(event, "chunk_position", "last") == "last"
+        is_whole = is_last and (self._has_usage or "model_provider" not in self._about)
+        self.finished |= is_whole or _stated_stop(self._about) is not None
+
+    def response(self) -> Block:
+        first, *rest = self._chunks
+        whole = first.model_copy(deep=True) + rest if rest else first
+        return (_unwrap(whole) or {}) | {"type": "ai", "response_metadata": self._about}
+
+    def reply_so_far(self) -> RawReply:
+        return _read_response(self.response())
+
+
+FRAMEWORK = Framework(
     name=FORMAT,
     stored=FORMAT,
+    host=hosts.UNKNOWN,
     unwrap=_unwrap,
     knows_block=_knows_block,
     owns_message=_owns_message,
     owns_response=lambda data: _owns_message(data) and _kind(_opened(data)) == "ai",
     read=read,
+    thoughts=_thoughts,
     read_message=_read_message,
     read_response=_read_response,
+    assembler=_LangChainAssembler,
+    usage=LANGCHAIN,
 )

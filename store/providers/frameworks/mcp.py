@@ -4,7 +4,7 @@ from typing import Any
 
 from store import inputs
 from store.providers.blocks import call_id, field, filled
-from store.providers.interface import Format
+from store.providers.interface import BlockFormat
 from store.providers.media import attachments
 from store.providers.parts import Part, ResultPart, TextPart
 from store.values import Block
@@ -78,7 +78,7 @@ def _result_block(id: str, content: list[Block], failed: bool) -> Block:
     return {"type": _RESULT, "id": id, "content": content, "is_error": failed}
 
 
-WIRE = Format(
+BLOCKS = BlockFormat(
     name=FORMAT,
     stored=FORMAT,
     binary=frozenset({"data"}),

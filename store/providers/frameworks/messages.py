@@ -10,11 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
-from store.providers import openai_responses as responses
 from store.providers import registry
 from store.providers.entries import Entry, Target
-from store.providers.interface import Format
+from store.providers.families import model_family
+from store.providers.interface import Framework, Provider
 from store.providers.media import attachments, links
+from store.providers.openai_responses import items
 from store.providers.parts import (
     Attachment,
     CallPart,
@@ -29,10 +30,9 @@ from store.providers.parts import (
     is_blank,
     words,
 )
-from store.providers.requests import families, rendering
+from store.providers.requests import rendering
+from store.providers.requests.rules import MediaLimits
 from store.values import Block, Message, Role
-
-_ITEM_IDS = ("rs_", "msg_", "fc_")
 
 
 class Relayed(NamedTuple):
@@ -50,10 +50,10 @@ class Relayed(NamedTuple):
 class _Route(NamedTuple):
     """Which framework sends a request, and to which API."""
 
-    framework: Format
-    api: Format
+    framework: Framework
+    api: Provider
     target: Target
-    limits: families.MediaLimits
+    limits: MediaLimits
     sent: set[str]  # the seals of the blocks that our own request to that API would hold
 
 
@@ -62,9 +62,10 @@ def relayed(name: str, api: str, entries: Sequence[Entry], target: Target) -> li
     format, repaired, target, rules = rendering.prepared(api, entries, target)
     stored = {entry.messages[0].seq: entry for entry in entries if entry.messages}
     sent: set[str] = set()
-    if format.render and any(_seals(entry.parts) for entry in repaired if not entry.plain):
+    if any(_seals(entry.parts) for entry in repaired if not entry.plain):
         sent = set(_seals_in(format.render(repaired, target, rules)))
-    route = _Route(registry.named(name), format, target, rules.media, sent)
+    framework = next(each for each in registry.FRAMEWORKS if each.name == name)
+    route = _Route(framework, format, target, rules.media, sent)
     found: list[Relayed] = []
     for entry, answerer in zip(repaired, _answerers(repaired), strict=True):
         source = entry.messages[0] if entry.messages else None
@@ -72,7 +73,8 @@ def relayed(name: str, api: str, entries: Sequence[Entry], target: Target) -> li
         parts = [*_plainly(entry)]
         own = _own_blocks(before, route.framework)
         own = own if own and _may_go_back(before, entry, answerer, route) else None
-        if not own and format is responses.WIRE and _is_reasoned(entry, sent):
+        is_reasoned = format.has_items and items.has_reasoning(entry.parts)
+        if not own and is_reasoned and _seals(entry.parts) <= sent:
             found.append(Relayed(entry.role, entry.parts, source=source, as_items=True))
         elif own or parts:
             thinks = _seals(before.parts) <= sent and all(map(_is_signed, before.parts))
@@ -101,7 +103,7 @@ def _plainly(entry: Entry) -> Iterator[Part]:
             yield TextPart(part.text)  # such as a search result
 
 
-def _own_blocks(entry: Entry, framework: Format) -> list[Block] | None:
+def _own_blocks(entry: Entry, framework: Framework) -> list[Block] | None:
     """The stored blocks, if they are this framework's and the window shows them unchanged."""
     content = entry.messages[0].content if entry.format == framework.stored else ""
     if isinstance(content, str):
@@ -114,7 +116,7 @@ def _may_go_back(before: Entry, after: Entry, answerer: str | None, route: _Rout
     if before.role == "user":
         return all(_is_sendable(part, answerer, route) for part in before.parts)
     return (
-        families.family(before.model) == families.family(route.target.model)
+        model_family(before.model) == model_family(route.target.model)
         and all(
             _is_sendable(part, answerer, route)
             for part in before.parts
@@ -158,7 +160,7 @@ def _is_sendable(part: Part, answerer: str | None, route: _Route) -> bool:
 
 def _are_apart(*models: str | None) -> bool:
     """Whether these models are known to be of different makers."""
-    return len({name.partition("-")[0] for name in map(families.family, models) if name}) > 1
+    return len({name.partition("-")[0] for name in map(model_family, models) if name}) > 1
 
 
 def _medium(type: str) -> str:
@@ -173,18 +175,11 @@ def _calls(entry: Entry) -> list[tuple[str, str, str]]:
 
 def _providers_own(parts: Iterable[Part]) -> list[Part]:
     said = (part for part in parts if not is_blank(part))
-    return [part for part in said if part.format and not registry.of_stored(part.format).unwrap]
-
-
-def _is_reasoned(reply: Entry, sent: set[str]) -> bool:
-    """OpenAI's reasoning is bound to no prefix, only to the items that follow it."""
-    types = {part.raw and part.raw.get("type") for part in reply.parts}
-    return (
-        "reasoning" in types
-        and types <= {"reasoning", "message", "function_call"}
-        and all(str((part.raw or {}).get("id")).startswith(_ITEM_IDS) for part in reply.parts)
-        and _seals(reply.parts) <= sent
-    )
+    return [
+        part
+        for part in said
+        if part.format and isinstance(registry.of_stored(part.format), Provider)
+    ]
 
 
 def _is_signed(part: Part) -> bool:

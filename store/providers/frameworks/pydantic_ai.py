@@ -4,20 +4,34 @@ Stored blocks are its parts, as it writes them in JSON. Each part of a request i
 """
 
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from store import inputs
 from store.errors import InvalidInputError
-from store.providers import anthropic, gemini, hosts
-from store.providers import openai_chat as chat
-from store.providers import openai_responses as responses
-from store.providers.blocks import blocks_in, call_id, field, filled
-from store.providers.frameworks import rebuilt
-from store.providers.interface import Format, Reply, Said, stop_reason
+from store.providers import hosts
+from store.providers.anthropic import parse as anthropic
+from store.providers.assembler import Assembler
+from store.providers.bedrock import parse as bedrock
+from store.providers.blocks import blocks_in, call_id, call_part, field, filled
+from store.providers.frameworks.usage import PYDANTIC_AI
+from store.providers.gemini import parse as gemini
+from store.providers.interface import Framework, RawMessage, RawReply, stop_reason
 from store.providers.media import attachments
-from store.providers.parts import ImagePart, Media, OpaquePart, Part, ResultPart, TextPart
+from store.providers.openai_chat import parse as chat
+from store.providers.openai_responses import items
+from store.providers.openai_responses import parse as responses
+from store.providers.parts import (
+    ImagePart,
+    Media,
+    OpaquePart,
+    Part,
+    ReasoningPart,
+    ResultPart,
+    TextPart,
+)
 from store.values import Block, StopReason
 
 FORMAT = "pydantic_ai"
@@ -65,15 +79,17 @@ def _without_notes(part: Any) -> Any:
     """A prompt's `TextContent` has metadata too. In a tool's result, that key is data."""
     if part.part_kind != "user-prompt" or isinstance(part.content, str):
         return part
-    items = (i.content if getattr(i, "kind", None) == "text-content" else i for i in part.content)
-    return replace(part, content=[*items])
+    contents = (
+        i.content if getattr(i, "kind", None) == "text-content" else i for i in part.content
+    )
+    return replace(part, content=[*contents])
 
 
 def _owns_message(message: Block) -> bool:
     return message.get("kind") in ("request", "response") and "parts" in message
 
 
-def _read_message(message: Block) -> list[Said]:
+def _read_message(message: Block) -> list[RawMessage]:
     if "role" in message and "parts" not in message:  # as `add` passes on its content
         prompt = {"part_kind": "user-prompt", "content": message.get("content")}
         if message["role"] != "user":
@@ -85,8 +101,8 @@ def _read_message(message: Block) -> list[Said]:
     if message.get("kind") == "response":
         match listed:
             case [{"part_kind": "text", "content": str(text)} as only] if len(only) == 2:
-                return [Said("assistant", text)]
-        return [Said("assistant", listed, FORMAT)]
+                return [RawMessage("assistant", text)]
+        return [RawMessage("assistant", listed, FORMAT)]
     return [said for part in listed if (said := _in_request(part))]
 
 
@@ -99,24 +115,24 @@ def _tidy(part: Block) -> Block:
     }
 
 
-def _in_request(part: Block) -> Said | None:
+def _in_request(part: Block) -> RawMessage | None:
     match part:
         case {"part_kind": "system-prompt"}:
-            return Said("system", field(part, "content", str, _WHAT))
+            return RawMessage("system", field(part, "content", str, _WHAT))
         case {"part_kind": "user-prompt", "content": str(text)}:
-            return Said("user", text)
-        case {"part_kind": "user-prompt", "content": list(items)}:
+            return RawMessage("user", text)
+        case {"part_kind": "user-prompt", "content": list(given)}:
             # Stored cache points would add up to more than a request may hold.
-            kept = [item for item in items if _kind(item) != "cache-point"]
-            return Said("user", [part | {"content": kept}], FORMAT)
-    return Said("user", [part], FORMAT) if part["part_kind"] in SPOKEN else None
+            kept = [item for item in given if _kind(item) != "cache-point"]
+            return RawMessage("user", [part | {"content": kept}], FORMAT)
+    return RawMessage("user", [part], FORMAT) if part["part_kind"] in SPOKEN else None
 
 
-def _read_response(message: Block) -> Reply:
+def _read_response(message: Block) -> RawReply:
     [said] = _read_message(message)
     details = field(message, "provider_details", dict | None, "A pydantic-ai response") or {}
     if not said.content and isinstance(details.get("refusal"), str):
-        said = Said("assistant", details["refusal"])
+        said = RawMessage("assistant", details["refusal"])
     stop = stop_reason(message.get("finish_reason"), _STOPS)
     stop = stop or stop_reason(details.get("finish_reason"), _PROVIDERS_STOPS)
     if message.get("state", "complete") != "complete":
@@ -124,7 +140,7 @@ def _read_response(message: Block) -> Reply:
     id = message.get("provider_response_id") or message.get("vendor_id")
     report = {"id": id, "usage": _usage(message, details)}
     host = hosts.named(message.get("pricing_provider") or message.get("provider_name"))
-    return Reply(said, message.get("model_name"), stop, id, host, report)
+    return RawReply(said, message.get("model_name"), stop, id, host, report)
 
 
 def _usage(message: Block, details: Block) -> Block | None:
@@ -147,7 +163,7 @@ def read(blocks: list[Block]) -> list[Part]:
     parts: list[Part] = []
     for kind, run in groupby(blocks, lambda b: "item" if _is_item(b) else b.get("part_kind")):
         if kind == "item":
-            parts += responses.read(rebuilt.merged_items(map(_item, run)))
+            parts += responses.read(items.merged_items(map(_item, run)))
         elif kind == "text":  # citations split a sentence into several
             parts.append(TextPart("".join(field(each, "content", str, _WHAT) for each in run)))
         else:
@@ -164,8 +180,8 @@ def _is_item(block: Block) -> bool:
 def _item(block: Block) -> Block:
     text = field(block, "content", str, _WHAT)
     if block["part_kind"] == "text":
-        return rebuilt.message_item(block["id"], text, _details(block).get("phase"))
-    return rebuilt.reasoning_item(block["id"], [text], block.get("signature"))
+        return items.message_item(block["id"], text, _details(block).get("phase"))
+    return items.reasoning_item(block["id"], [text], block.get("signature"))
 
 
 def _details(block: Block) -> Block:
@@ -180,9 +196,9 @@ def _read(block: Block) -> list[Part]:
         case "tool-call":
             name, signature = field(block, "tool_name", str, _WHAT), "thought_signature"
             id, given = block.get("tool_call_id"), block.get("args")
-            call = rebuilt.call(id, name, given, _details(block).get(signature))
+            call = gemini.signed(call_part(id, name, given), _details(block).get(signature))
             is_item = str(block.get("id")).startswith("fc_")
-            return [rebuilt.in_item(call, block["id"]) if is_item else call]
+            return [items.call_item(call, block["id"]) if is_item else call]
         case "tool-return" | "retry-prompt" if block.get("tool_name"):
             failed = block["part_kind"] != "tool-return" or block.get("outcome") in _FAILURES
             id = call_id(block.get("tool_call_id") or block["tool_name"])
@@ -200,12 +216,12 @@ def _read_thinking(block: Block) -> Part:
     text, id = field(block, "content", str, _WHAT), block.get("id")
     host = hosts.named(block.get("provider_name"))
     if id in ("reasoning", "reasoning_content"):
-        return rebuilt.in_chat(str(id), text)
+        return ReasoningPart(text, str(id), chat.FORMAT)
     if isinstance(seal := block.get("signature"), str):
         if host == "anthropic":
-            return rebuilt.in_anthropic(text, seal, redacted=id == "redacted_thinking")
+            return anthropic.thinking_part(text, seal, redacted=id == "redacted_thinking")
         if host == "bedrock" and id is None:
-            return rebuilt.in_bedrock(text, seal)
+            return bedrock.thinking_part(text, seal)
     return OpaquePart(FORMAT, block)
 
 
@@ -225,12 +241,12 @@ def _is_media(item: Any) -> bool:
 
 def _returned(value: Any) -> tuple[Part, ...]:
     """What a tool returned. Data is shown as its JSON, and files as attachments."""
-    items = value if isinstance(value, list) and any(map(_is_media, value)) else [value]
+    listed = value if isinstance(value, list) and any(map(_is_media, value)) else [value]
     return tuple(
         _read_content(item)
         if isinstance(item, str) or _is_media(item)
         else TextPart(inputs.encode(item, "A tool's result"))
-        for item in items
+        for item in listed
         if item is not None
     )
 
@@ -253,15 +269,62 @@ def _attachment(item: Block) -> Part:
     return ImagePart(media) if item["kind"] == "image-url" else attachments.part_of(media)
 
 
-WIRE = Format(
+def _thoughts(block: Block) -> Iterator[object]:
+    match block:
+        case {"part_kind": "thinking", "content": str(text)}:
+            yield text
+
+
+class _PydanticAIAssembler(Assembler):
+    """What `model_request_stream` gives. Only the stream knows the usage, and when it is done."""
+
+    def __init__(self, stream: Any) -> None:
+        super().__init__(stream)
+        if not hasattr(stream, "model_name") and not hasattr(type(stream), "response"):
+            raise InvalidInputError(
+                "pydantic-ai's events hold no usage. Pass the stream of one model request itself, "
+                "as `model_request_stream` gives it. For an agent's run, use HistoryCapability."
+            )
+        self._texts: dict[int, str] = {}
+
+    @staticmethod
+    def recognises(event: object) -> bool:
+        return hasattr(event, "event_kind")
+
+    def add(self, event: Any) -> None:
+        if event.event_kind == "part_start" and event.part.part_kind == "text":
+            self._texts[event.index] = event.part.content
+        elif event.event_kind == "part_delta" and event.delta.part_delta_kind == "text":
+            self._texts[event.index] += event.delta.content_delta
+        self.text = "".join(self._texts.values())
+
+    def has_finished(self) -> bool:
+        return self._reply().state not in ("incomplete", "interrupted")
+
+    def response(self) -> Block:
+        return _unwrap(self._reply()) or {}
+
+    def _reply(self) -> Any:
+        stream = self.stream
+        return stream.response if hasattr(type(stream), "response") else stream.get()
+
+    def reply_so_far(self) -> RawReply:
+        return _read_response(self.response())
+
+
+FRAMEWORK = Framework(
     name=FORMAT,
     stored=FORMAT,
+    host=hosts.UNKNOWN,
     unwrap=_unwrap,
     downloads=True,
     knows_block=lambda block: "part_kind" in block,
     owns_message=_owns_message,
     owns_response=lambda data: data.get("kind") == "response" and "parts" in data,
     read=read,
+    thoughts=_thoughts,
     read_message=_read_message,
     read_response=_read_response,
+    assembler=_PydanticAIAssembler,
+    usage=PYDANTIC_AI,
 )

@@ -1,19 +1,22 @@
 """Streams of Gemini, in which each chunk is a small response. Keys may be in either case."""
 
+import asyncio
+import inspect
 import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
-from store.providers.streams.assembler import Assembler, update
-from store.providers.usage import snake_case
+from store.providers.assembler import Assembler, update
+from store.providers.interface import RawReply
+from store.providers.reports import snake_case
 from store.values import Block
 
 _STEP = re.compile(r"\[(\d+)]|\['(.*?)']|\.([^.\[]+)")  # of a JSON path
 _OWN_KEYS = {"candidates", "usageMetadata", "usage_metadata", "promptFeedback", "prompt_feedback"}
 
 
-class Gemini(Assembler):
-    provider = "gemini"
-
+class GeminiAssembler(Assembler):
     def __init__(self, stream: object) -> None:
         super().__init__(stream)
         self._response: Block = {}
@@ -67,6 +70,23 @@ class Gemini(Assembler):
             return self._response
         content = {"role": "model", "parts": self._parts}
         return self._response | {"candidates": [self._candidate | {"content": content}]}
+
+    def reply_so_far(self) -> RawReply:
+        model, id = _get(self._response, "modelVersion"), _get(self._response, "responseId")
+        return super().reply_so_far()._replace(model=model, id=id)
+
+    @staticmethod
+    async def hang_up(events: AsyncIterator[Any]) -> None:
+        """google-genai nests generators, and closing the outer one leaves the connection open.
+
+        The model would go on writing, at the caller's cost. A cancellation passes through them all.
+        """
+        frame = events.ag_frame if inspect.isasyncgen(events) else None
+        if frame and frame.f_globals["__name__"].startswith("google.genai."):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0):
+                    async for _ in events:
+                        pass
 
 
 def _continues(last: Block, part: Block) -> bool:

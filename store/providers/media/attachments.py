@@ -116,7 +116,7 @@ def at_url(url: object, type: object = None, name: object = None) -> Media:
 
 
 def in_file_data(data: str, name: object) -> Media:
-    """OpenAI's `file_data`, which is a URL or bare base64."""
+    """A `file_data` field, which is a URL or bare base64."""
     if data.startswith(("data:", "https://", "http://")):
         return at_url(data, name=name)
     return inline(TYPES.get(str(name).rpartition(".")[2].lower()), data, name)
@@ -127,7 +127,7 @@ def url_of(media: Media) -> str:
 
 
 def written_into(block: Block, media: Media) -> Block:
-    """One of OpenAI's blocks, with this type and data in place of those that it came with."""
+    """A block that holds a URL or `data`, with this attachment in place of the one it came with."""
     if not media.data:
         return block
     written = {}
@@ -143,7 +143,7 @@ def written_into(block: Block, media: Media) -> Block:
 
 
 def file_name(media: Media) -> str:
-    """OpenAI goes by the extension."""
+    """With the extension of its type, since some servers go by that."""
     name, extension = media.name or "file", EXTENSIONS.get(media.type, "bin")
     has_it = TYPES.get(name.rpartition(".")[2].lower()) == media.type
     return name if has_it else f"{name}.{extension}"

@@ -19,7 +19,7 @@ from store.providers.parts import (
     results_in,
     text_of,
 )
-from store.providers.requests.families import MediaLimits
+from store.providers.requests.rules import MediaLimits
 
 
 def fitted(entries: list[Entry], limits: MediaLimits, target: Target) -> list[Entry]:

@@ -13,7 +13,7 @@ from store.providers.parts import Facts, Media
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
-# Anthropic's largest image, 8,000 by 8,000. Decoded, it takes 256 MB.
+# The largest image that any API takes, 8,000 by 8,000. Decoded, it takes 256 MB.
 _MAX_PIXELS = 64_000_000
 _MAX_SIDE = 65_535  # as in a JPEG. Even a thin image takes memory for each of its rows.
 _MAX_PAGES = 1_000_000

@@ -17,7 +17,7 @@ from store.providers.parts import (
     nested,
     text_of,
 )
-from store.providers.requests.families import MediaLimits
+from store.providers.requests.rules import MediaLimits
 
 # The keys and brackets around a piece in the wordiest format, with room for a note in its place.
 _FRAMING = {TextPart: 70, FieldsPart: 0}

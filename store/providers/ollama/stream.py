@@ -1,12 +1,10 @@
 """Streams of Ollama's own `chat` and `generate`."""
 
-from store.providers.streams.assembler import Assembler, extend
+from store.providers.assembler import Assembler, extend
 from store.values import Block
 
 
-class Ollama(Assembler):
-    provider = "ollama"
-
+class OllamaAssembler(Assembler):
     def __init__(self, stream: object) -> None:
         super().__init__(stream)
         self._last: Block = {}

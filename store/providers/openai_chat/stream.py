@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from store.providers.streams.assembler import Assembler, extend, update
+from store.providers.assembler import Assembler, extend, update
 from store.values import Block
 
 # These arrive whole, and some servers repeat them in every chunk. Other text arrives in pieces.
 _WHOLE = ("role", "id", "type", "format", "signature", "thought_signature")
 
 
-class Chat(Assembler):
-    provider = "openai"
+class ChatAssembler(Assembler):
+    idle_types = r"(content|refusal|tool_calls|logprobs)\..*"
 
     def __init__(self, stream: object) -> None:
         super().__init__(stream)

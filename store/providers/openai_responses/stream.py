@@ -1,11 +1,11 @@
 """Streams of OpenAI's Responses API, whose last event holds the whole response."""
 
-from store.providers.streams.assembler import Assembler
+from store.providers.assembler import Assembler
 from store.values import Block
 
 
-class Responses(Assembler):
-    provider = "openai"
+class ResponsesAssembler(Assembler):
+    idle_types = "keepalive"
 
     def __init__(self, stream: object) -> None:
         super().__init__(stream)

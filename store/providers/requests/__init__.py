@@ -1,1 +1,1 @@
-"""Making a request that a model accepts: the table of rules, and the repairs that follow."""
+"""Making a request that a model accepts: the form of its rules, and the repairs that follow."""

@@ -1,7 +1,7 @@
-"""What depends on the start of a request staying the same: Claude's thinking, and the cache.
+"""What depends on the start of a request staying the same: bound thinking, and the cache.
 
-All of this works on the rendered messages of Anthropic or Bedrock, each of which has a role and a
-list of blocks, and changes none of them.
+All of this works on rendered messages that have a role and a list of blocks, and changes none of
+them. `is_thinking` tells which of the blocks are thinking.
 """
 
 import hashlib
@@ -13,24 +13,18 @@ from typing import Any
 from store.providers.entries import UNCHANGED, UNKNOWN, Target
 from store.values import Block
 
-THINKING = ("thinking", "redacted_thinking")
+BlockTest = Callable[[Block], bool]
 _LOOKBACK = 20  # how many blocks the cache looks back from a marker
 
 
-def is_thinking(block: Block) -> bool:
-    return block.get("type") in THINKING or "reasoningContent" in block
-
-
-def holds_thinking(message: Block) -> bool:
-    return any(map(is_thinking, message["content"]))
-
-
-def _without_thinking(message: Block) -> Block:
+def _without_thinking(message: Block, is_thinking: BlockTest) -> Block:
     """The message may come back with no content, and must then be left out."""
     return message | {"content": [block for block in message["content"] if not is_thinking(block)]}
 
 
-def fingerprints(system: Any, tools: Any, messages: Iterable[Block]) -> Iterator[str]:
+def fingerprints(
+    system: Any, tools: Any, messages: Iterable[Block], is_thinking: BlockTest
+) -> Iterator[str]:
     """A digest of what precedes each message, and last, one of the whole request.
 
     Thinking and cache markers are left out of it, since both may go without harm.
@@ -38,22 +32,24 @@ def fingerprints(system: Any, tools: Any, messages: Iterable[Block]) -> Iterator
     digest = hashlib.sha256(_canonical([system or None, tools or None]))
     for message in messages:
         yield digest.hexdigest()[:32]
-        if content := _without_thinking(message)["content"]:
+        if content := _without_thinking(message, is_thinking)["content"]:
             digest.update(_canonical(content) + message["role"].encode())
     yield digest.hexdigest()[:32]
 
 
 def _canonical(value: Any) -> bytes:
-    def bare(item: Any) -> Any:
+    def without_markers(item: Any) -> Any:
         if isinstance(item, list):
-            return [*map(bare, item)]
+            return [*map(without_markers, item)]
         return unmarked(item) if isinstance(item, dict) else item
 
-    return json.dumps(bare(value), default=lambda data: hashlib.sha256(data).hexdigest()).encode()
+    return json.dumps(
+        without_markers(value), default=lambda data: hashlib.sha256(data).hexdigest()
+    ).encode()
 
 
 def with_valid_thinking(
-    messages: list[Block], made_after: Sequence[str | None], target: Target
+    messages: list[Block], made_after: Sequence[str | None], target: Target, is_thinking: BlockTest
 ) -> list[Block]:
     """Keep the last unbroken run of thinking whose prefix holds, since a gap is rejected.
 
@@ -61,8 +57,10 @@ def with_valid_thinking(
     """
     if not made_after:
         return messages
-    prefixes = list(fingerprints(target.system, target.tools, messages))
-    thinkers = [index for index, message in enumerate(messages) if holds_thinking(message)]
+    prefixes = list(fingerprints(target.system, target.tools, messages, is_thinking))
+    thinkers = [
+        index for index, message in enumerate(messages) if any(map(is_thinking, message["content"]))
+    ]
     run: set[int] = set()
     for index, fingerprint in reversed(list(zip(thinkers, made_after, strict=True))):
         # A reply that was cut off while thinking is rejected too.
@@ -71,11 +69,13 @@ def with_valid_thinking(
             run.add(index)
         elif run:
             break
-    kept = (m if index in run else _without_thinking(m) for index, m in enumerate(messages))
+    kept = (
+        m if index in run else _without_thinking(m, is_thinking) for index, m in enumerate(messages)
+    )
     return [message for message in kept if message["content"]]
 
 
-def fingerprint(messages: Sequence[Block], target: Target) -> str:
+def fingerprint(messages: Sequence[Block], target: Target, is_thinking: BlockTest) -> str:
     """Of a whole request. If it ends with a reply, the caller added a prompt that we never saw."""
     # Only a paused server tool can go on from a reply.
     if not messages or (
@@ -83,7 +83,7 @@ def fingerprint(messages: Sequence[Block], target: Target) -> str:
         and not any(map(is_server_call, messages[-1]["content"]))
     ):
         return UNKNOWN
-    return [*fingerprints(target.system, target.tools, messages)][-1]
+    return [*fingerprints(target.system, target.tools, messages, is_thinking)][-1]
 
 
 def is_server_call(block: Block) -> bool:
@@ -121,7 +121,7 @@ def count_markers(value: Any) -> int:
 
 
 def marker_places(
-    messages: Sequence[Block], skip: int, most: int, target: Target, suits: Callable[[Block], bool]
+    messages: Sequence[Block], skip: int, most: int, target: Target, suits: BlockTest
 ) -> list[tuple[int, int]]:
     """The message and block at the end of what the next request repeats: all but `skip` blocks.
 
@@ -140,9 +140,7 @@ def marker_places(
     return [place for place in places if place][: max(free, 0)]
 
 
-def _last_place(
-    messages: Sequence[Block], skip: int, suits: Callable[[Block], bool]
-) -> tuple[int, int] | None:
+def _last_place(messages: Sequence[Block], skip: int, suits: BlockTest) -> tuple[int, int] | None:
     places = (
         (number, index)
         for number in reversed(range(len(messages)))
@@ -152,3 +150,9 @@ def _last_place(
         if suits(messages[number]["content"][index]):
             return number, index
     return None
+
+
+def holds_thinking(message: Block) -> bool:
+    return any(
+        block.get("type") in ("thinking", "redacted_thinking") for block in message["content"]
+    )

@@ -1,4 +1,4 @@
-"""Turning a window's entries into ones that a model accepts, by the rules in `families`.
+"""Turning a window's entries into ones that a model accepts, by its provider's rules.
 
 The same entries give the same result each time, and a new entry changes none before it, so the
 provider's prompt cache holds.
@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import assert_never
 
 from store.providers.entries import Entry, Target, text_entry
+from store.providers.families import model_family
 from store.providers.media import fitting
 from store.providers.parts import (
     OPENING,
@@ -35,7 +36,7 @@ from store.providers.parts import (
     without_raw,
     words,
 )
-from store.providers.requests.families import Accepts, family
+from store.providers.requests.rules import Rules
 
 _ACKNOWLEDGED = "[Noted.]"
 _GO_ON = "[Go on.]"
@@ -43,7 +44,7 @@ _ATTACHED = "[The result is attached.]"
 _UNUSUAL = re.compile(r"[^a-zA-Z0-9_-]")
 
 
-def repaired(entries: Iterable[Entry], format: str, target: Target, rules: Accepts) -> list[Entry]:
+def repaired(entries: Iterable[Entry], format: str, target: Target, rules: Rules) -> list[Entry]:
     """What a renderer may rely on in the result:
 
     - No entry is empty and no text is blank.
@@ -106,7 +107,7 @@ def _without_last_space(entry: Entry) -> Entry:
     return replace(entry, parts=[*before, last._replace(text=last.text.rstrip())])
 
 
-def _in_format(entry: Entry, format: str, model: str | None, rules: Accepts) -> Entry:
+def _in_format(entry: Entry, format: str, model: str | None, rules: Rules) -> Entry:
     """An entry with only those of its provider's blocks that this model can read."""
     own: str | None = format
     parts = entry.parts
@@ -130,9 +131,9 @@ def _in_format(entry: Entry, format: str, model: str | None, rules: Accepts) -> 
     return entry.showing(kept, results)
 
 
-def _can_read(reply: Entry, model: str | None, rules: Accepts) -> bool:
+def _can_read(reply: Entry, model: str | None, rules: Rules) -> bool:
     """Whether a reply may go as it came. If not, only its text, attachments and calls go."""
-    maker, reader = family(reply.model), family(model)
+    maker, reader = model_family(reply.model), model_family(model)
     if maker and reader:
         return maker == reader
     thinks = any(isinstance(part, ThinkingPart | ReasoningPart) for part in reply.parts)
@@ -167,7 +168,7 @@ def _portable(parts: Iterable[Part], format: str | None, role: str) -> list[Part
     return []  # it says nothing
 
 
-def _unpacked(entry: Entry, rules: Accepts) -> tuple[Entry, Entry]:
+def _unpacked(entry: Entry, rules: Rules) -> tuple[Entry, Entry]:
     """Attachments that a result may not hold follow it, as a user's message."""
     if not attachments_in(entry.results):
         return entry, Entry("user", ())
@@ -205,7 +206,7 @@ def _told(entry: Entry) -> tuple[Entry, Entry]:
 class _Calls:
     """Gives calls, and their results, ids and names that are accepted."""
 
-    def __init__(self, rules: Accepts) -> None:
+    def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._is_id = re.compile(rules.ids).fullmatch
         self._is_name = re.compile(rules.names).fullmatch
@@ -258,7 +259,7 @@ class _Calls:
         return plain if self._is_name(plain) else f"_{plain[:63]}"
 
 
-def has_odd_key(written: str, rules: Accepts) -> bool:
+def has_odd_key(written: str, rules: Rules) -> bool:
     """Whether some JSON has a key that the API refuses, so that it must be sent as text."""
     return bool(rules.odd_keys and re.search(rf'[{{,]\s*"({rules.odd_keys})"\s*:', written))
 

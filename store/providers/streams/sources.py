@@ -4,10 +4,11 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack
 from typing import Any, Self
 
 from store.errors import InvalidInputError
+from store.providers import registry
 
 _END = object()
 
@@ -59,25 +60,9 @@ async def open_async(source: Any, closing: AsyncExitStack) -> tuple[Any, AsyncIt
     for each in (source,) if events is source else (source, events):
         if close := getattr(each, "aclose", None) or getattr(each, "close", None):
             closing.push_async_callback(_call, close)
-    if _is_from_google_genai(events):
-        closing.push_async_callback(_cancel_a_read, events)
+    for provider in registry.PROVIDERS:
+        closing.push_async_callback(provider.assembler.hang_up, events)
     return source, events
-
-
-def _is_from_google_genai(events: object) -> bool:
-    frame = events.ag_frame if inspect.isasyncgen(events) else None
-    return frame is not None and frame.f_globals["__name__"].startswith("google.genai.")
-
-
-async def _cancel_a_read(events: AsyncIterator[Any]) -> None:
-    """google-genai nests several generators, and closing the outer one leaves the connection open.
-
-    The model would go on writing, at the caller's cost. A cancellation passes through them all.
-    """
-    with suppress(TimeoutError):
-        async with asyncio.timeout(0):
-            async for _ in events:
-                pass
 
 
 async def _call(close: Callable[[], Any]) -> None:

@@ -1,17 +1,18 @@
 """What the assembler of each wire format does."""
 
 from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
 from typing import Any
 
-from store.providers import usage
-from store.values import Block, ModelCall
+from store.providers.interface import RawMessage, RawReply
+from store.values import Block
 
 
 class Assembler(ABC):
     """Builds, from a stream's events, the response that the same call gives without streaming."""
 
-    # Whose reports of usage these are, as `usage.of_response` names them.
-    provider: str
+    # What the types of event match that say nothing new, such as those that an SDK derives.
+    idle_types: str | None = None
 
     def __init__(self, stream: Any) -> None:
         self.stream = stream  # what the events come from
@@ -34,16 +35,15 @@ class Assembler(ABC):
     def has_finished(self) -> bool:
         return self.finished
 
-    def usage_so_far(self, model: str | None) -> tuple[ModelCall, object]:
-        """What an unfinished stream has reported, and the id of its response."""
-        response = self.response()
-        named = _first(response, "model", "modelVersion", "model_version") or model
-        id = _first(response, "id", "responseId", "response_id")
-        return usage.of_response(response, named, self.provider), id
+    def reply_so_far(self) -> RawReply:
+        """What an unfinished stream has said and reported."""
+        response, message = self.response(), RawMessage("assistant", self.text)
+        return RawReply(message, response.get("model"), id=response.get("id"), report=response)
 
-
-def _first(response: Block, *keys: str) -> object:
-    return next((response[key] for key in keys if response.get(key)), None)
+    @staticmethod
+    async def hang_up(events: AsyncIterator[Any]) -> None:
+        """Let go of the connection, if these are events of an SDK that `aclose` does not stop."""
+        return
 
 
 def extend(target: Block, key: str, more: Any) -> None:

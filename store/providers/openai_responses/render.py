@@ -1,0 +1,181 @@
+"""Writing a request for the Responses API."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from store.providers.entries import Entry, Target, system_text
+from store.providers.interface import ToolSpec
+from store.providers.media import attachments
+from store.providers.openai_responses.parse import (
+    CALLERS_OWN,
+    read_block,
+    read_output,
+    result_block,
+)
+from store.providers.parts import (
+    Attachment,
+    CallPart,
+    ImagePart,
+    Part,
+    ResultPart,
+    TextPart,
+    ThinkingPart,
+    arguments_text,
+    attachments_in,
+    essentials,
+    outcome,
+    text_of,
+    words,
+)
+from store.providers.requests.rules import Rules
+from store.values import Block
+
+# To a type checker a rendered message is the SDK's own. At run time no SDK is imported.
+if TYPE_CHECKING:
+    from openai.types.responses import ResponseInputItemParam
+
+    ResponsesItem = ResponseInputItemParam
+else:
+    ResponsesItem = dict[str, Any]
+
+# What applications and the Agents SDK add to items, and the id that the SDK gives those with none.
+_NOT_SENT = ("metadata", "provider_data")
+_NO_ID = "__fake_id__"
+_MESSAGE_FIELDS = ("id", "type", "role", "status", "content", "phase")
+_CONTAINER_LIFE = timedelta(minutes=20)
+
+
+def render(entries: list[Entry], target: Target, _rules: Rules) -> list[Block]:
+    system = system_text(target.system)
+    rendered: list[Block] = [{"role": "system", "content": system}] if system else []
+    for entry in entries:
+        if entry.plain:
+            rendered.append({"role": entry.role, "content": words(entry.parts)})
+        elif entry.role == "user":
+            rendered.append({"role": "user", "content": _content(entry.parts)})
+        else:
+            calls: dict[str, tuple[int, CallPart]] = {}
+            for part in _sendable(entry, target):
+                if isinstance(part, CallPart):
+                    calls[part.id] = len(rendered), part
+                rendered.append(_item(part))
+            for result in entry.results:
+                index, call = calls[result.id]
+                rendered[index], output = _answered(rendered[index], call, result)
+                rendered.append(output)
+    return rendered
+
+
+def _sendable(reply: Entry, target: Target) -> list[Part]:
+    """An expired container is rejected, and so is reasoning without the item that it led to."""
+    kept = list(reply.parts)
+    if any(map(_has_container, kept)) and reply.is_older(_CONTAINER_LIFE, target.now):
+        return essentials(kept)
+    while kept and isinstance(kept[-1], ThinkingPart):
+        kept.pop()
+    return kept
+
+
+def _has_container(part: Part) -> bool:
+    match part.raw:
+        case {"container_id": str()} | {"environment": {"container_id": str()}}:
+            return True
+    return False
+
+
+def _item(part: Part) -> Block:
+    raw = part.raw and {
+        key: value
+        for key, value in part.raw.items()
+        if key not in _NOT_SENT and (key, value) != ("id", _NO_ID)
+    }
+    if isinstance(part, CallPart):
+        if raw and raw["type"] != "function_call":
+            return raw | {"call_id": part.id} | ({"name": part.name} if "name" in raw else {})
+        return (raw or {}) | _function_call(part)
+    if raw and not isinstance(part, TextPart):
+        return raw
+    text = text_of(part)
+    if not raw or "role" not in raw:
+        return {"role": "assistant", "content": text}
+    raw = {key: value for key, value in raw.items() if key in _MESSAGE_FIELDS}
+    is_output = isinstance(raw["content"], str) or all(
+        block.get("type") in ("output_text", "refusal") for block in raw["content"]
+    )
+    if not is_output or words(read_block(raw)) != text:
+        # The item keeps its id, which ties it to its reasoning.
+        return raw | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
+    if isinstance(raw["content"], str):
+        return raw
+    return raw | {"content": [block for block in raw["content"] if block.get("text") != ""]}
+
+
+def _function_call(call: CallPart) -> Block:
+    item = {"type": "function_call", "call_id": call.id, "name": call.name}
+    return item | {"arguments": arguments_text(call)}
+
+
+def _answered(item: Block, call: CallPart, result: ResultPart) -> tuple[Block, Block]:
+    """A call's item and its output, of types that match."""
+    raw = result.raw or {}
+    if item["type"] not in CALLERS_OWN:
+        if raw and raw["type"] != "function_call_output" and _is_intact(result, raw):
+            return item, _with_screenshot(raw, result) | {"call_id": result.id}
+        if item["type"] == "tool_search_call" and result.is_error:
+            nothing = {"type": "tool_search_output", "execution": "client", "tools": []}
+            return item, nothing | {"call_id": result.id}
+        # Other built-in tools' outputs have shapes of their own, which cannot be made up.
+        item, raw = _function_call(call), {}
+    content = _content(result.parts)
+    if isinstance(content, str):
+        content = outcome(result, content)
+    output = raw | result_block(result.id, content, False) | {"type": f"{item['type']}_output"}
+    output.pop("is_error", None)
+    return item, output
+
+
+def _is_intact(result: ResultPart, raw: Block) -> bool:
+    """Whether a result has all its parts. Its screenshot may have been shrunk."""
+    return [(type(p), text_of(p)) for p in read_output(raw)] == [
+        (type(p), text_of(p)) for p in result.parts
+    ]
+
+
+def _with_screenshot(raw: Block, result: ResultPart) -> Block:
+    if not (images := attachments_in(result.parts)):
+        return raw
+    if isinstance(raw["output"], list):
+        return raw | {"output": _content(result.parts)}
+    return raw | {"output": attachments.written_into(raw["output"], images[0].media)}
+
+
+def _content(parts: Sequence[Part]) -> str | list[Block]:
+    if all(isinstance(part, TextPart) and part.raw is None for part in parts):
+        return words(parts)
+    return [*map(_block, parts)]
+
+
+def _block(part: Part) -> Block:
+    raw = part.raw or {}
+    if isinstance(part, TextPart):
+        own = raw if raw.get("type") == "input_text" else {}
+        return own | {"type": "input_text", "text": part.text}
+    if not isinstance(part, Attachment):
+        return raw
+    media = part.media
+    if raw.get("type") == "computer_screenshot":
+        raw = raw | {"type": "input_image", "detail": "auto"}
+    if raw:
+        return attachments.written_into(raw, media)
+    url = attachments.url_of(media)
+    if isinstance(part, ImagePart):
+        return {"type": "input_image", "image_url": url, "detail": "auto"}
+    if media.data:
+        return {"type": "input_file", "filename": attachments.file_name(media), "file_data": url}
+    return {"type": "input_file", "file_url": url}
+
+
+def define_tools(tools: Sequence[ToolSpec]) -> list[Block]:
+    """Not strict, which would make every parameter a required one."""
+    return [{"type": "function", **tool._asdict(), "strict": False} for tool in tools]

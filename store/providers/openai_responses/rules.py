@@ -1,0 +1,31 @@
+"""What the Responses API accepts."""
+
+from dataclasses import replace
+
+from store.providers.families import FAMILIES
+from store.providers.openai_chat.rules import MEDIA
+from store.providers.parts import FilePart, ImagePart
+from store.providers.requests.rules import (
+    IMAGES,
+    OFFICE,
+    PDFS,
+    SLIDES,
+    TEXT_ONLY,
+    UNKNOWN_IMAGE,
+    Rules,
+    RuleTable,
+)
+
+RULES = RuleTable(
+    Rules(
+        replace(MEDIA, links=IMAGES | UNKNOWN_IMAGE | PDFS),
+        ids=r".{1,64}",
+        in_results=(ImagePart, FilePart),
+    ),
+    serves=r"gpt|^o\d|codex|grok",
+    models=[(FAMILIES["gpt-4"], {"reasoning": False})],
+    media=[
+        (FAMILIES["gpt"], {"file_types": PDFS | OFFICE | {SLIDES}}),
+        (r"gpt-3\.5|gpt-oss|o[13]-mini", TEXT_ONLY),
+    ],
+)
