@@ -1,17 +1,18 @@
 """ConversationHistory: the last few lines of each channel, with their speakers."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 
 from sqlalchemy import Connection
 
 from store import inputs
-from store.context import tokens
+from store.context import speakers, tokens
 from store.db.directory import find_channel
 from store.db.engine import address
 from store.db.memory import preferences
-from store.db.messages import tail
+from store.db.messages import dialogue, tail
 from store.sync import SyncHistoryStore
-from store.values import Id, Message
+from store.values import Id
 
 _USUAL_MESSAGES = 8
 
@@ -81,8 +82,7 @@ class ConversationHistory:
         reader = inputs.optional_id(for_author, "for_author")
         key = _key(channel_id)
         read = self.store.scope.on(key).read(self._load, key, limit, reader)
-        said, is_dm, budget = read.result()
-        lines = [{"role": message.role, "content": self._line(message, is_dm)} for message in said]
+        lines, budget = read.result()
         return lines if budget is None else _within(budget, lines)
 
     def get_channel_stats(self, channel_id: Id) -> dict[str, int]:
@@ -96,7 +96,7 @@ class ConversationHistory:
 
     def _load(
         self, conn: Connection, key: str, limit: int | None, reader: str | None
-    ) -> tuple[list[Message], bool, int | None]:
+    ) -> tuple[list[dict[str, str]], int | None]:
         budget = None
         if limit is None and reader and (wish := preferences.find(conn, self._bot, reader)):
             limit, budget = wish.max_messages, wish.max_tokens
@@ -104,13 +104,31 @@ class ConversationHistory:
         said = tail.recent(
             conn, self._bot, key, _USUAL_MESSAGES if limit is None else limit, "said"
         )
-        return said, bool(channel and channel.is_dm), budget
 
-    def _line(self, message: Message, is_dm: bool) -> str:
-        text = message.text[: self._max_chars]
-        if message.role == "user" and message.author and not is_dm:
-            return f"{message.author}: {text}"
-        return text
+        @cache  # only a text with a colon in it needs them
+        def names() -> set[str]:
+            return {*map(speakers.likeness, dialogue.authors(conn, self._bot, key))}
+
+        lines = []
+        for message in said:
+            text = message.text[: self._max_chars]
+            if message.role == "user" and not (channel and channel.is_dm):
+                text = _in_group(message.author, text, names)
+            lines.append({"role": message.role, "content": text})
+        return lines, budget
+
+
+def _in_group(author: str | None, text: str, names: Callable[[], set[str]]) -> str:
+    """`Alice: Hello!`, with a mark on any line that could pass for another speaker's."""
+
+    def imitates(line: str) -> bool:
+        claimed = speakers.claimed(line) - {speakers.likeness(author or "")}
+        return bool(claimed) and not claimed.isdisjoint(names())
+
+    if author and (author.splitlines() != [author] or imitates(author)):
+        author = speakers.name(author)
+    lines = (f"{author}: {text}" if author else text).splitlines(keepends=True)
+    return "".join(speakers.MARK + line if imitates(line) else line for line in lines)
 
 
 def _key(channel_id: Id) -> str:

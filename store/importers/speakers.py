@@ -1,5 +1,7 @@
 """Who is our bot. A doubt is raised at the end, when every speaker has been seen."""
 
+import re
+
 from store.errors import InvalidInputError
 from store.importers.lines import Line
 from store.importers.names import MODELS, ROLES, role_word
@@ -8,6 +10,7 @@ from store.importers.values import Reading
 from store.values import Role
 
 _MAX_LISTED = 8
+_INSIDE_A_LINE = re.compile(r"line \d+\[")
 
 
 class Speakers:
@@ -64,10 +67,7 @@ class Speakers:
                 self._models.add(word)
                 return "assistant", name
         if not (name or line.author_id or self._settled or self._of_platform):
-            raise InvalidInputError(
-                "Nothing says who wrote this. Name the field with --field role=NAME or --field "
-                "author=NAME, or give --no-assistant if people wrote all of it."
-            )
+            raise _unsigned(line)
         _remember(self._unmarked, name or line.author_id)
         return "user", name
 
@@ -110,6 +110,20 @@ def _remember(names: set[str], name: str | None) -> None:
 def _list(names: set[str]) -> str:
     listed = ", ".join(repr(name[:32]) for name in sorted(names)[:_MAX_LISTED])
     return listed + (" and more" if len(names) > _MAX_LISTED else "")
+
+
+def _unsigned(line: Line) -> InvalidInputError:
+    """In a program's log of events, --no-assistant would store its own output as people's words."""
+    is_event = "type" in (line.metadata or ()) or _INSIDE_A_LINE.match(line.place)
+    otherwise = (
+        ". If this is a log of events, save its messages alone first."
+        if is_event
+        else ", or give --no-assistant if people wrote all of it."
+    )
+    return InvalidInputError(
+        "Nothing says who wrote this. Name the field with --field role=NAME or --field "
+        f"author=NAME{otherwise}"
+    )
 
 
 def _which(finding: str) -> InvalidInputError:

@@ -46,3 +46,14 @@ def test_a_products_database_with_no_chats_says_so(read_path, tmp_path, assistan
 
     with pytest.raises(InvalidInputError, match="no conversations: the table chat has no rows"):
         read_path(path, assistant=assistant)
+
+
+def test_no_assistant_is_not_suggested_for_a_log_of_events(read):
+    events = '{"type": "user.said", "data": {"content": "Hi"}, "n": {}}\n' * 2
+    with pytest.raises(InvalidInputError, match="log of events") as refusal:
+        read(events, "events.jsonl")
+    assert "--no-assistant" not in str(refusal.value)
+
+    with pytest.raises(InvalidInputError, match="--no-assistant"):
+        read([{"text": "Buy milk."}])
+    assert read([{"text": "Buy milk."}], assistant=False).said == [("user", "Buy milk.")]

@@ -68,10 +68,10 @@ def edit(
         return False
     tokens.wait()
     new = drafts.draft(key, _new_body(row, content))
-    return database.write(_replace, bot, named, new, when).result()
+    return database.write(replace_content, bot, named, new, when).result()
 
 
-def _replace(
+def replace_content(
     conn: Connection, bot: str, named: lookup.Target, new: MessageDraft, when: datetime | None
 ) -> bool:
     channel, row = lookup.locate(conn, bot, new.channel, named, lock=True)

@@ -1,4 +1,4 @@
-"""MessageHistory's pruning state, which is kept with its channel, and the messages it leaves."""
+"""What the drop-in classes keep with a channel: where pruning stands, and a list's order."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, select
 
 from store.context.steps import Stored
-from store.db.directory import find_channel, id_of
+from store.db.directory import ChannelState, find_channel, id_of
 from store.db.messages import tail
 from store.db.rows import channels
 
@@ -29,6 +29,15 @@ class State:
     costs: list[Cost] = field(default_factory=list)
     system_checksum: int | None = None
     system_tokens: float = 0
+    order: list[int] = field(default_factory=list)  # the seqs of a rearranged list
+    ordered_through: int = 0  # the channel's last seq when that order was saved
+
+
+def saved(conn: Connection, channel: ChannelState) -> State:
+    text = conn.scalar(select(channels.c.pruning).filter_by(id=channel.id))
+    state = State(**json.loads(text or "{}"))
+    state.costs = [Cost(*cost) for cost in state.costs]
+    return state
 
 
 def load(conn: Connection, bot: str, key: str, *, lock: bool = False) -> tuple[State, list[Stored]]:
@@ -36,9 +45,7 @@ def load(conn: Connection, bot: str, key: str, *, lock: bool = False) -> tuple[S
     channel = find_channel(conn, bot, key, lock=lock)
     if channel is None:
         return State(), []
-    saved = conn.scalar(select(channels.c.pruning).filter_by(id=channel.id))
-    state = State(**json.loads(saved or "{}"))
-    state.costs = [Cost(*cost) for cost in state.costs]
+    state = saved(conn, channel)
     if channel.reset_seq > state.start:
         state.start, state.notice = channel.reset_seq, False
     visible = tail.stored(conn, bot, key, max(channel.last_seq - state.start, 0), "not system")

@@ -73,7 +73,7 @@ def _is_said(entry: Any) -> bool:
     if not _is_message(entry) or entry.get("isMeta") or entry.get("isCompactSummary"):
         return False
     if entry["type"] == "assistant":
-        return entry["message"].get("model") != "<synthetic>"  # such as an API's error
+        return bool(entry["message"].get("model") != "<synthetic>")  # such as an API's error
     blocks = _blocks(entry)
     return not (blocks and all(_NOTICE.match(block.get("text", "")) for block in blocks))
 

@@ -1,6 +1,6 @@
 """LibreChat's export of one conversation: a tree of messages, nested or flat, as JSON or CSV."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from store.importers import chats
@@ -25,7 +25,8 @@ def fits(source: Source) -> bool:
 
 
 def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
-    for chat in [{"messages": list(source.items())}] if source.is_table else source.items():
+    found: Iterable[Any] = [{"messages": [*source.items()]}] if source.is_table else source.items()
+    for chat in found:
         channel = source.key(chat.get("conversationId"))
         details = ChatDetails(chat.get("title"), is_whole=True)
         if (chat.get("options") or {}).get("promptPrefix"):
@@ -71,7 +72,8 @@ def _lines(message: Any) -> Iterator[Line]:
             "", text or chats.joined(map(chats.attachment, names)), "user", metadata=metadata
         )
         return
-    calls, said, thoughts = CallPairing(), [], []
+    calls, thoughts = CallPairing(), []
+    said: list[str] = []
     for part in filter(None, message.get("content") or [{"type": "text", "text": text}]):
         if part["type"] == "think":
             thoughts.append(_words(part))
