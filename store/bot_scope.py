@@ -16,6 +16,7 @@ from store import drafts, inputs
 from store.context import tokens
 from store.db.engine import address
 from store.db.engine.database import Calls, Database
+from store.db.engine.transactions import transaction
 from store.db.engine.waiting import Pending
 from store.db.messages import appends
 from store.errors import InvalidInputError
@@ -56,13 +57,13 @@ class BotScope:
         )
         return other
 
-    def on(self, key: str | None) -> Calls:
-        """Calls that keep their place among a channel's or, with no key, among all the bot's."""
-        return self.database.in_order(self.bot, key)
+    def on(self, *keys: str | None) -> Calls:
+        """Calls that keep their place among these channels' or, with None, among all the bot's."""
+        return self.database.in_order(self.bot, *keys)
 
     def reading(self, key: str | None) -> Calls:
         """As `on`, but a read of every channel keeps no later call waiting."""
-        return self.database.in_order(self.bot, key, holds=key is not None)
+        return self.database.in_order(self.bot, key, blocks_later=key is not None)
 
     async def meaning(self, keys: Sequence[str], question: str) -> Meaning | None:
         """A question's vector, for recall in these channels. None means by words alone."""
@@ -103,7 +104,7 @@ class BotScope:
         """Just store the drafts. A burst of small calls on a channel shares its statements."""
         if self._is_slow(bodies, turn):
             return self.append(key, bodies, draft, appends.append, turn)
-        return self.on(key).write_joined(appends.append_each, self.bot, draft())
+        return self.on(key).write_autocommit(draft, _append_each, self.bot)
 
     def _is_slow(self, bodies: Sequence[ParsedMessage], turn: ModelCall | None) -> bool:
         return not drafts.is_quick(*bodies) or bool(turn and not self.prices.is_quick(turn))
@@ -118,3 +119,10 @@ class BotScope:
         if turn.usage.cost_usd is None:
             turn.usage = replace(turn.usage, cost_usd=self.prices.cost(turn, datetime.now(UTC)))
         return turn
+
+
+def _append_each(
+    conn: Connection, bot: str, batches: list[list[MessageDraft]]
+) -> list[list[Message]]:
+    with transaction(conn):
+        return appends.append_each(conn, bot, batches)

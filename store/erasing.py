@@ -31,8 +31,8 @@ async def forget(
         if scrub:
             for job in database.jobs():  # so that erasures under way share one rewrite
                 await job.ended()
-            scrubbing = await database.maintain(rewriting.rewrite_if_owed, write=True)
+            scrubbing = await database.maintain(rewriting.rewrite_if_owed)
         else:
-            scrubbing = await database.fetch(rewriting.state)
+            scrubbing = await database.read_autocommit(rewriting.state)
     warning = " ".join(filter(None, (erased.warning, kept_copy, scrubbing.warning))) or None
     return replace(erased, scrubbed=scrubbing.is_clean and not kept_copy, warning=warning)

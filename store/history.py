@@ -291,7 +291,9 @@ class HistoryStore:
         if searches:
             request.meaning = await self.scope.meaning([key], request.recall)
         found = await (
-            calls.job(index_and_load) if searches else calls.fetch(windows.load, bot, key, request)
+            calls.job(index_and_load)
+            if searches
+            else calls.read_autocommit(windows.load, bot, key, request)
         )
         if work := slow_part(found):
             await waiting.in_thread(work)
@@ -303,7 +305,9 @@ class HistoryStore:
         """The last visible messages, oldest first and uncut. `before` is a `Message` or a seq."""
         key, limit = inputs.key(channel), inputs.count(limit, "limit")
         end = tail.END if before is None else lookup.seq_of(key, before, "before")
-        return await self.scope.on(key).fetch(tail.recent, self.scope.bot, key, limit, before=end)
+        return await self.scope.on(key).read_autocommit(
+            tail.recent, self.scope.bot, key, limit, before=end
+        )
 
     async def get(
         self, channel: Id, *, seq: int | None = None, message_id: Id | None = None
@@ -437,7 +441,7 @@ class HistoryStore:
         if seq is not None and content is None and isinstance(message_id, str | list):
             message_id, content = None, message_id  # edit(channel, "new text", seq=3)
         target = lookup.named(key, message_id, seq)
-        calls = self.scope.database.in_order(bot, key, gives_way=False)
+        calls = self.scope.database.in_order(bot, key, may_be_overtaken=False)
         return await calls.job(changes.edit, bot, key, target, content, at)
 
     async def delete(self, channel: Id, *message_ids: Id | Message, seq: int | None = None) -> int:
@@ -516,7 +520,9 @@ class HistoryStore:
         if new_key == key:
             raise InvalidInputError("A channel cannot be forked to itself. Give a new key.")
         last = None if through is None and seq is None else lookup.named(key, through, seq)
-        return await self.scope.on(None).write(forking.fork, self.scope.bot, key, new_key, last)
+        return await self.scope.on(key, new_key).write(
+            forking.fork, self.scope.bot, key, new_key, last
+        )
 
     async def delete_channel(self, channel: Id) -> int:
         """Remove a conversation, and say how many messages it had. Its usage still counts."""

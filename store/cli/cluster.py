@@ -80,7 +80,7 @@ def _distribute(database: Database, shards: int | None) -> None:
 
     for _ in range(_RETRIES):
         try:
-            return database.maintain(attempt, write=True).result()
+            return database.maintain(attempt).result()
         except UnavailableError:  # a running bot held one of the tables
             time.sleep(_PAUSE)
-    return database.maintain(attempt, write=True).result()
+    return database.maintain(attempt).result()

@@ -47,7 +47,7 @@ def spelled_out(history: SyncHistoryStore, channel: str, limit: int | None) -> l
         return []
     waiting: list[CallPart] = []
     found = []
-    for line in database.scan(transcripts.latest, row, limit).result():
+    for line in database.read_long(transcripts.latest, row, limit).result():
         waiting[:0] = calls_in(line.parts)
         said = [*_lines(line.parts, waiting), *_warnings(line, row.reset_seq)]
         found.append(replace(line.message, text="\n".join(said)))

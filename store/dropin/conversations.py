@@ -68,7 +68,11 @@ class ConversationHistory:
     ) -> list[tuple[str, str, bool]]:
         """`(author, content, is_bot)` for the last messages, oldest first."""
         key, limit = _key(channel_id), inputs.count(max_messages, "max_messages")
-        said = self.store.scope.on(key).fetch(tail.recent, self._bot, key, limit, "said").result()
+        said = (
+            self.store.scope.on(key)
+            .read_autocommit(tail.recent, self._bot, key, limit, "said")
+            .result()
+        )
         return [(m.author or "", m.text[: self._max_chars], m.role == "assistant") for m in said]
 
     def format_for_llm(

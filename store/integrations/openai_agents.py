@@ -64,7 +64,7 @@ class HistorySession:
             limit = min(limit, len(window.messages))
         count = inputs.MAX_COUNT if limit is None else min(max(limit, 0), inputs.MAX_COUNT)
         calls = history.scope.on(self.session_id)
-        stored = await calls.fetch(tail.stored, history.bot, self.session_id, count)
+        stored = await calls.read_autocommit(tail.stored, history.bot, self.session_id, count)
         messages = [each.message for each in stored]
         if all(_is_item(each.message, each.format) for each in stored) and not (
             limit is None and _is_torn(messages)

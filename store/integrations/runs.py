@@ -149,7 +149,9 @@ class Conversation:
     async def _latest(self, count: int) -> list[Stored]:
         """Without their attachments, which may be large."""
         read = partial(tail.stored, kind="not system", originals=False)
-        return await self.history.scope.on(self.key).fetch(read, self.history.bot, self.key, count)
+        return await self.history.scope.on(self.key).read_autocommit(
+            read, self.history.bot, self.key, count
+        )
 
     async def stop(self) -> Stop | None:
         """None if the channel is empty."""

@@ -109,7 +109,7 @@ class Embeddings:
             self._sample = (await self._once_each({_digest(_SAMPLE): _SAMPLE}))[_digest(_SAMPLE)]
         sample = self._sample
         while True:
-            known = await database.fetch(stored_vectors.samples)
+            known = await database.read_autocommit(stored_vectors.samples)
             likeness = vectors.similarities(sample, known)
             same = [id for id in known if known[id] == sample or likeness.get(id, 0) > _SAME_MODEL]
             if same:
@@ -120,7 +120,9 @@ class Embeddings:
         """By text. Only those that neither the database nor this process knows are sent."""
         wanted = {_digest(text): text for text in texts if text.strip()}
         unknown = wanted.keys() - self._calls.keys()
-        found = await database.fetch(stored_vectors.by_digest, id, unknown) if unknown else {}
+        found = (
+            await database.read_autocommit(stored_vectors.by_digest, id, unknown) if unknown else {}
+        )
         found |= await self._once_each({d: text for d, text in wanted.items() if d not in found})
         return {text: found[digest] for digest, text in wanted.items()}
 

@@ -28,7 +28,7 @@ def find(
     guild_id: str | None = None,
 ) -> list[Message]:
     text = questions.checked(query, "query")
-    channel_id = None if key is None else database.fetch(id_of, bot, key).result()
+    channel_id = None if key is None else database.read_autocommit(id_of, bot, key).result()
     if key is not None and channel_id is None:
         return []
     scope = SearchScope(bot, channel_id, owner_id, guild_id, author_id)

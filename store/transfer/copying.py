@@ -35,7 +35,7 @@ def copy(
         # Through a file, so that neither database waits for the other.
         tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as file,
     ):
-        starts = database_of(old).scan(_dump, file, progress).result()
+        starts = database_of(old).read_long(_dump, file, progress).result()
         return database_of(new).write(_load, file, starts, progress).result()
 
 

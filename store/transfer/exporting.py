@@ -64,7 +64,7 @@ def export(
     database = database_of(history)
 
     def write(out: IO[Any]) -> int:
-        return database.scan(writers[format], history.bot, wanted, out, progress).result()
+        return database.read_long(writers[format], history.bot, wanted, out, progress).result()
 
     if not isinstance(file, str | PathLike):
         return write(file)

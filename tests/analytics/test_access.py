@@ -89,7 +89,7 @@ def test_a_backup_in_a_read_only_folder_is_read_and_left_alone(sqlite_url):
 
 def test_a_reader_of_a_file_at_rest_notices_a_writer(sqlite_url, monkeypatch):
     fill(sqlite_url)
-    monkeypatch.setattr("store.db.engine.sqlite.is_read_only", lambda _path: True)
+    monkeypatch.setattr("store.db.engine.sqlite.backend.is_read_only", lambda _path: True)
     with SyncHistoryStore(sqlite_url) as reader:
         assert reader.recent("dm")[0].text == "an indexed kettle"
         assert not Path(f"{sqlite_url}-wal").exists()

@@ -60,7 +60,7 @@ def test_each_way_of_reading_gives_the_original(sync):
 
 def test_odd_data_comes_back_as_it_was_written(sync):
     sync.add("c", [block(CAT)])
-    [stored] = sync.scope.on("c").fetch(_rows).result()
+    [stored] = sync.scope.on("c").read_autocommit(_rows).result()
     reference = json.loads(stored)[0]["source"]["data"]
     odd = [base64.encodebytes(CAT).decode(), encoded(b"a").rstrip("="), 'né "64"\\', "", reference]
     given = [[stub.text(reference), block(data)] for data in odd]

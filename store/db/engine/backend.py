@@ -1,24 +1,38 @@
 """What each kind of database provides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from sqlalchemy import Connection, exc
 
-from store.errors import HistoryError, StorageError
+from store.db.engine.queue import Role
+from store.errors import HistoryError, StorageError, UnavailableError
+
+
+class ServerFullError(UnavailableError):
+    """The server takes no more connections."""
+
+
+class PoolLimits(NamedTuple):
+    size: int  # the most connections
+    shares: Mapping[Role, int]  # the roles that use them, and how many each may occupy at once
 
 
 class Link(Protocol):
     """One open connection. Only the thread that it was opened on may use it."""
 
     conn: Connection
+    timeout: float
 
     def is_usable(self) -> bool: ...
 
-    def allow(self, seconds: float, patience: float) -> None:
-        """A call starts. It has `seconds` left to get going, and `patience` for each later wait."""
+    def set_time_limits(self, seconds: float, timeout: float) -> None:
+        """A call starts. It has `seconds` left to get going, and `timeout` for each later wait."""
+
+    def lock_timeout_ms(self) -> int:
+        """How long the present call may wait for a lock."""
 
     def begin(self, write: bool) -> None:
         """Start a transaction. One that only reads sees a single snapshot."""
@@ -34,8 +48,8 @@ class Link(Protocol):
 
 class Backend(Protocol):
     name: str  # fit to print
-    readers: int  # the most connections of each kind
-    writers: int
+    pools: Sequence[PoolLimits]
+    is_remote: bool  # whether a statement costs a round trip, so that BEGIN is worth saving
     groups_channels: bool  # whether writes to different channels share a commit
 
     def serve(self, write: bool, seconds: float, work: Callable[[Link], None]) -> None:

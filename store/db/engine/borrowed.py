@@ -22,7 +22,7 @@ from store.db.engine import schema, sharing, waiting
 from store.db.engine.address import SqliteAddress
 from store.db.engine.backend import Backend, Link, explained
 from store.db.engine.database import Database
-from store.db.engine.queue import Call, Line, Role
+from store.db.engine.queue import Call, CallOrder, Role
 from store.db.engine.waiting import Pending
 from store.errors import InvalidInputError, SchemaError
 from store.models import Model
@@ -33,7 +33,7 @@ BlockingSource = Connection | Session
 AsyncSource = AsyncConnection | AsyncSession
 
 # A connection serves one task at a time, however many stores use it.
-_turns: WeakKeyDictionary[AsyncSource, asyncio.Lock] = WeakKeyDictionary()
+_source_locks: WeakKeyDictionary[AsyncSource, asyncio.Lock] = WeakKeyDictionary()
 
 
 def checked(source: object, *, blocking: bool) -> BlockingSource | AsyncSource:
@@ -69,15 +69,15 @@ class Borrowed(Database):
         self,
         role: Role,
         work: Callable[[Link], Any],
-        line: Line | None = None,
-        bare: bool = False,
+        order: CallOrder | None = None,
+        in_transaction: bool = True,
         needs: Sequence[Call] = (),
     ) -> Call:
         async def start() -> None:
             if not isinstance(self._source, AsyncSource):
                 outcome.wait()
                 return
-            async with _turns.setdefault(self._source, asyncio.Lock()):
+            async with _source_locks.setdefault(self._source, asyncio.Lock()):
                 for job in needs:
                     await waiting.in_thread(job.outcome.wait)
                 await self._source.run_sync(lambda _: outcome.wait())
@@ -139,7 +139,7 @@ class Borrowed(Database):
 
     def _ask_own(self, conn: Connection, operation: Callable[[Connection], T]) -> T:
         """Run it on the store's own connection, whose first call makes the tables."""
-        answer = self._own.fetch(operation)
+        answer = self._own.read_autocommit(operation)
         return await_(answer) if conn.dialect.is_async else answer.result()
 
 
@@ -157,7 +157,7 @@ class _Deferred(Pending[T]):
         self._run = run
         self._start = start
 
-    def wait(self, seconds: float = -1) -> None:
+    def wait(self, seconds: float | None = None) -> None:
         if not self.is_done:
             try:
                 self.settle(self._run())

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -11,8 +12,8 @@ from sqlalchemy import Connection
 from store.db.engine import schema, sharing, waiting
 from store.db.engine.address import Address
 from store.db.engine.backend import Backend, Link, explained
-from store.db.engine.queue import Call, Line, Role
-from store.db.engine.transactions import Joinable
+from store.db.engine.queue import Call, CallOrder, Role
+from store.db.engine.transactions import AutocommitWrite
 from store.db.engine.waiting import Pending
 from store.db.engine.workers import Engine
 
@@ -21,28 +22,30 @@ T = TypeVar("T")
 Prepared = TypeVar("Prepared")
 Shared = TypeVar("Shared")
 
-# The database gives up a little before `timeout`, so that the caller hears why.
-_PATIENCE = 0.9
+# The database gives up after this share of `timeout`, so that the caller hears why.
+_DATABASE_SHARE = 0.9
 
 
 class Calls:
     """Starts operations. An operation is a plain function of a connection, and runs whole."""
 
-    def __init__(self, database: "Database", line: Line | None) -> None:
+    def __init__(self, database: "Database", order: CallOrder | None) -> None:
         self._database = database
-        self._line = line
+        self._order = order
 
     def read(
         self, operation: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> Pending[T]:
-        """Run an operation on one snapshot."""
+        """Run an operation whose statements all see one snapshot."""
         return self._start("read", lambda link: operation(link.conn, *args, **kwargs))
 
-    def fetch(
+    def read_autocommit(
         self, operation: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> Pending[T]:
-        """As `read`, with no transaction: for an operation that needs no snapshot."""
-        return self._start("read", lambda link: operation(link.conn, *args, **kwargs), bare=True)
+        """Run an operation that needs no snapshot, and so no trips for BEGIN and COMMIT."""
+        return self._start(
+            "read", lambda link: operation(link.conn, *args, **kwargs), in_transaction=False
+        )
 
     def write(
         self, operation: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -54,16 +57,6 @@ class Calls:
         """
         return self._start("write", lambda link: operation(link.conn, *args, **kwargs))
 
-    def write_joined(
-        self,
-        operation: Callable[[Connection, Shared, list[Prepared]], list[T]],
-        shared: Shared,
-        item: Prepared,
-    ) -> Pending[T]:
-        """As `write`. The operation gets the items of all such calls that queue in a row, and
-        gives a result for each."""
-        return self._start("write", Joinable(operation, shared, item))
-
     def write_prepared(
         self,
         prepare: Callable[[], Prepared],
@@ -72,13 +65,24 @@ class Calls:
         slow: bool,
     ) -> Pending[T]:
         """Write what `prepare` makes. If `slow`, a thread does that while the call queues."""
-        if not slow:
-            return self.write(operation, prepare())
-        job = self._database.submit("job", lambda _: prepare())
-        job.stops_clocks = True
-        return self._start(
-            "write", lambda link: operation(link.conn, job.outcome.result()), needs=[job]
-        )
+        prepared, needs = self._prepare(prepare, slow)
+        return self._start("write", lambda link: operation(link.conn, prepared()), needs=needs)
+
+    def write_autocommit(
+        self,
+        prepare: Callable[[], Prepared],
+        operation: Callable[[Connection, Shared, list[Prepared]], list[T]],
+        shared: Shared,
+        *,
+        slow: bool = False,
+    ) -> Pending[T]:
+        """As `write_prepared`, with no trips to a server for BEGIN and COMMIT.
+
+        So the operation must write in one statement, or open one `transaction`. It gets the items
+        of all such calls that queue in a row, and gives a result for each.
+        """
+        prepared, needs = self._prepare(prepare, slow)
+        return self._start("write", AutocommitWrite(operation, shared, prepared), needs=needs)
 
     def job(
         self, steps: Callable[Concatenate["Database", P], T], *args: P.args, **kwargs: P.kwargs
@@ -86,10 +90,23 @@ class Calls:
         """Run a blocking function that makes several calls of its own, on a thread."""
         return self._start("job", lambda _: steps(self._database, *args, **kwargs))
 
+    def _prepare(self, prepare: Callable[[], T], slow: bool) -> tuple[Callable[[], T], list[Call]]:
+        """Gives a function that has the result, and the jobs to wait for before calling it."""
+        if not slow:
+            result = prepare()
+            return lambda: result, []
+        job = self._database.submit("job", lambda _: prepare())
+        job.pauses_timeouts = True
+        return job.outcome.result, [job]
+
     def _start(
-        self, role: Role, work: Callable[[Link], T], bare: bool = False, needs: Sequence[Call] = ()
+        self,
+        role: Role,
+        work: Callable[[Link], T],
+        in_transaction: bool = True,
+        needs: Sequence[Call] = (),
     ) -> Pending[T]:
-        return self._database.submit(role, work, self._line, bare, needs).outcome
+        return self._database.submit(role, work, self._order, in_transaction, needs).outcome
 
 
 class Database(Calls):
@@ -108,34 +125,37 @@ class Database(Calls):
         self._verbs: dict[Pending[None], int] = {}  # with their process: a child inherits them
 
     def in_order(
-        self, bot: str, key: str | None = None, *, holds: bool = True, gives_way: bool = True
+        self, bot: str, *keys: str | None, blocks_later: bool = True, may_be_overtaken: bool = True
     ) -> Calls:
-        """Calls that wait for the earlier ones on a channel or, with no key, on all of a bot's.
+        """Calls that wait for the earlier ones on these channels or, with no key, on all a bot's.
 
-        Later calls wait for them in turn, unless `holds` is false. They wait only a second for a
-        read or a job, unless `gives_way` is false.
+        Later calls wait for them in turn, unless `blocks_later` is false. They wait only a second
+        for a read or a job, unless `may_be_overtaken` is false. `queue.py` has the rules.
         """
-        return Calls(self, Line(bot, key, holds, gives_way))
+        named = tuple(dict.fromkeys([key for key in keys if key is not None]))
+        return Calls(self, CallOrder(bot, named, blocks_later, may_be_overtaken))
 
-    def scan(
+    def read_long(
         self, operation: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> Pending[T]:
         """As `read`, for one that may be held up, such as an export to a slow file."""
-        return self._start("scan", lambda link: operation(link.conn, *args, **kwargs))
+        return self._start("long_read", lambda link: operation(link.conn, *args, **kwargs))
 
-    def maintain(self, work: Callable[[Backend, Link], T], *, write: bool) -> Pending[T]:
-        """Run something that cannot be part of a transaction, such as a backup."""
-        role: Role = "write" if write else "scan"
+    def maintain(self, work: Callable[[Backend, Link], T]) -> Pending[T]:
+        """Run something that begins and ends transactions itself, such as a VACUUM."""
         backend = self.backend  # not on the worker: a fork holds that lock while it waits for it
-        return self._start(role, lambda link: work(backend, link), bare=True)
+        call = self.submit("write", lambda link: work(backend, link), in_transaction=False)
+        call.pauses_timeouts = not backend.is_remote  # there it has the only writing connection
+        return call.outcome
 
     def backup(self, target: Path) -> Pending[None]:
-        return self.maintain(lambda backend, link: backend.backup(link, target), write=False)
+        copy = partial(self.backend.backup, target=target)
+        return self._start("long_read", copy, in_transaction=False)
 
     @property
     def backend(self) -> Backend:
         with sharing.process.lock:
-            return self._attached().backend
+            return self._current_engine().backend
 
     def require_own(self, refusal: str) -> None:
         """Raise this refusal if calls run in a caller's transaction. Here they do not."""
@@ -160,13 +180,13 @@ class Database(Calls):
         self,
         role: Role,
         work: Callable[[Link], Any],
-        line: Line | None = None,
-        bare: bool = False,
+        order: CallOrder | None = None,
+        in_transaction: bool = True,
         needs: Sequence[Call] = (),
     ) -> Call:
-        call = self._call(role, work, line, bare)
+        call = self._call(role, work, order, in_transaction)
         with sharing.process.lock:
-            engine = self._attached()
+            engine = self._current_engine()
             opening = self._opening  # calls share one attempt, and its failure
             if opening is None or opening.outcome.error:
                 attempt: Call = self._call("job", lambda _: self._open(engine, attempt))
@@ -210,23 +230,27 @@ class Database(Calls):
     def _is_busy(self) -> bool:
         return any(not call.outcome.is_done for call in self._calls())
 
-    def _attached(self) -> Engine:
+    def _current_engine(self) -> Engine:
         if self._engine is None or self._engine.process != os.getpid():
             self._engine, self._opening = sharing.acquire(self.address), None
         return self._engine
 
     def _call(
-        self, role: Role, work: Callable[[Link], Any], line: Line | None = None, bare: bool = False
+        self,
+        role: Role,
+        work: Callable[[Link], Any],
+        order: CallOrder | None = None,
+        in_transaction: bool = True,
     ) -> Call:
-        return Call(role, work, self, self.timeout * _PATIENCE, line, not bare)
+        return Call(role, work, self, self.timeout * _DATABASE_SHARE, order, in_transaction)
 
     def _open(self, engine: Engine, opening: Call) -> None:
         """Check the schema, and upgrade it if that is due and allowed."""
         backend = engine.backend
 
         def run(role: Role, work: Callable[[Link], T]) -> T:
-            call = self._call(role, work, bare=True)
-            call.stops_clocks = opening.stops_clocks
+            call = self._call(role, work, in_transaction=False)
+            call.pauses_timeouts = opening.pauses_timeouts
             engine.submit(call)
             result: T = call.outcome.result()
             return result
@@ -239,7 +263,7 @@ class Database(Calls):
             is_due = is_behind(link)
             backend.set_up(link, schema.revision(link.conn) if is_due else None)
             if is_due:
-                link.allow(opening.patience, opening.patience)
+                link.set_time_limits(opening.timeout, opening.timeout)
                 with sharing.process.upgrading, link.migrating():
                     if is_behind(link):
                         schema.upgrade(link.conn)
@@ -249,6 +273,6 @@ class Database(Calls):
         except OSError as error:
             raise explained(backend, error)  # noqa: B904
         behind, is_new = run("read", lambda ln: (is_behind(ln), backend.needs_set_up(ln.conn)))
-        opening.stops_clocks = behind
+        opening.pauses_timeouts = behind
         if behind or is_new:
             run("write", prepare)

@@ -2,12 +2,12 @@
 
 import atexit
 import os
-import threading
 import time
 from collections import Counter
 from pathlib import Path
 from weakref import WeakSet
 
+from store.db.engine import threads
 from store.db.engine.address import Address, SqliteAddress
 from store.db.engine.backend import Backend
 from store.db.engine.workers import Engine
@@ -19,8 +19,8 @@ _FORK_SECONDS = 10
 
 class _Process:
     def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.upgrading = threading.Lock()  # Alembic keeps its state in globals
+        self.lock = threads.RLock()
+        self.upgrading = threads.Lock()  # Alembic keeps its state in globals
         self.shared: dict[Address, Engine] = {}
         self.users: Counter[Engine] = Counter()
         self.engines: WeakSet[Engine] = WeakSet()  # also those that are closing; none in memory
@@ -67,10 +67,10 @@ def close(engine: Engine) -> None:
 
 def new_backend(address: Address) -> Backend:
     if isinstance(address, SqliteAddress):
-        from store.db.engine.sqlite import Sqlite
+        from store.db.engine.sqlite.backend import Sqlite
 
         return Sqlite(address)
-    from store.db.engine.postgres import Postgres
+    from store.db.engine.postgres.backend import Postgres
 
     return Postgres(address)
 
@@ -85,12 +85,12 @@ def _before_fork() -> None:
     process.lock.acquire()
     for engine in process.users:
         for call in engine.calls():
-            if call.stops_clocks:  # a child would wait for ever for a module that it is importing
+            if call.pauses_timeouts:  # a child would wait for ever for a module that it imports
                 call.outcome.wait(max(deadline - time.monotonic(), 0))
     process.open_at_fork = {
         engine.backend.name
         for engine in list(process.engines)
-        if not engine.disconnect(deadline, ("read", "scan", "write"))
+        if not engine.disconnect(deadline, ends_jobs=False)
     }
 
 

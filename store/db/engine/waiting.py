@@ -1,22 +1,20 @@
-"""Waiting for a call's result, from a coroutine or from plain code."""
+"""Waiting for a call's result, from a coroutine, from plain code or from a greenlet."""
 
 import asyncio
 import contextlib
 import contextvars
+import inspect
 import os
-import threading
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+from store.db.engine import threads
+
 T = TypeVar("T")
 
-
-class _Thread(threading.local):
-    is_blocking = False
-
-
-_thread = _Thread()
+# True inside `block`. Each greenlet has context variables of its own, as each thread has.
+_is_blocking = contextvars.ContextVar("is_blocking", default=False)
 
 
 class Pending(Generic[T]):
@@ -31,23 +29,27 @@ class Pending(Generic[T]):
     error: BaseException | None = None
 
     def __init__(self) -> None:
-        self._wakers: list[Callable[[], None]] = []
-        self._gate = threading.Lock()  # opens when the call ends
-        self._gate.acquire()
+        self._callbacks: list[Callable[[], None]] = []
+        self._unfinished = threads.Lock()  # held until the call ends
+        self._unfinished.acquire()
 
     def settle(self, result: Any = None, error: BaseException | None = None) -> None:
         """The first outcome stands."""
         if not self.is_done:
             self._result: T = result
             self.error, self.is_done = error, True
-            self._gate.release()
-            for wake in self._wakers:
-                wake()
+            self._unfinished.release()
+            for callback in self._callbacks:
+                callback()
 
-    def wait(self, seconds: float = -1) -> None:
+    def wait(self, seconds: float | None = None) -> None:
         """Block until the call has ended, however it ends."""
-        if not self.is_done and self._gate.acquire(timeout=seconds):
-            self._gate.release()
+        if self.is_done:
+            return
+        if threads.uses_gevent():
+            self._wait_in_greenlet(seconds)
+        elif self._unfinished.acquire(timeout=-1 if seconds is None else max(seconds, 0)):
+            self._unfinished.release()
 
     def result(self) -> T:
         self.wait()
@@ -57,7 +59,7 @@ class Pending(Generic[T]):
 
     async def ended(self) -> None:
         """As `wait`, for a verb. To cancel this does not abandon the call."""
-        if _thread.is_blocking:
+        if _is_blocking.get():
             self.wait()
             return
         loop = asyncio.get_running_loop()
@@ -67,27 +69,52 @@ class Pending(Generic[T]):
             if not woken.done():
                 woken.set_result(None)
 
-        def tell() -> None:
+        def wake_from_any_thread() -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(wake)
 
-        self._wakers.append(tell)
-        if self.is_done:
-            tell()
+        self._when_done(wake_from_any_thread)
         await woken
 
     def __await__(self) -> Generator[Any, None, T]:
         try:
             yield from self.ended().__await__()
-        except (asyncio.CancelledError, KeyboardInterrupt):
+        except BaseException:  # cancelled, Ctrl-C, or gevent's Timeout
             self.is_abandoned = True
             raise
         return self.result()
 
+    def _when_done(self, callback: Callable[[], None]) -> None:
+        """The callback may run twice."""
+        self._callbacks.append(callback)
+        if self.is_done:
+            callback()
+
+    def _wait_in_greenlet(self, seconds: float | None) -> None:
+        """Other greenlets run meanwhile. An async watcher is gevent's signal between threads."""
+        import gevent.event
+
+        woken, watcher = gevent.event.Event(), gevent.get_hub().loop.async_()
+        lock, is_waiting = threads.Lock(), True
+
+        def wake_from_any_thread() -> None:
+            with lock:
+                if is_waiting:
+                    watcher.send()
+
+        watcher.start(woken.set)
+        try:
+            self._when_done(wake_from_any_thread)
+            woken.wait(seconds)
+        finally:
+            with lock:
+                is_waiting = False
+                watcher.close()
+
 
 async def let_tasks_start() -> None:
     """Give the tasks that have been created, and have not yet run, their first step."""
-    if not _thread.is_blocking:
+    if not _is_blocking.get():
         await asyncio.sleep(0)
 
 
@@ -96,7 +123,7 @@ def in_thread(function: Callable[..., T], *args: Any) -> Pending[T]:
 
     The loop's executor may be busy with other work, and refuses any once the main thread has ended.
     """
-    context = contextvars.copy_context()
+    context = _context_outside_block()
     pending: Pending[T] = Pending()
 
     def run() -> None:
@@ -106,44 +133,73 @@ def in_thread(function: Callable[..., T], *args: Any) -> Pending[T]:
             pending.settle(error=error)
 
     try:
-        start_thread(run)
+        threads.start(run)
     except RuntimeError:  # Python 3.12 lets no exit handler start one
         run()
     return pending
 
 
-def start_thread(target: Callable[[], None], name: str = "history-store") -> threading.Thread:
-    thread = threading.Thread(target=target, name=name, daemon=True)
-    thread.start()
-    return thread
+async def call(function: Callable[..., T | Awaitable[T]], *args: Any) -> T:
+    """Call a user's function, plain or async, from a verb of either store.
+
+    The blocking store calls it on the user's own thread, to which gevent ties their sockets.
+    """
+    if _is_blocking.get():
+        answer = _context_outside_block().run(function, *args)
+        return block_on_loop(answer) if inspect.isawaitable(answer) else answer
+    is_async = inspect.iscoroutinefunction(function)
+    answer = function(*args) if is_async else await in_thread(function, *args)
+    return await answer if inspect.isawaitable(answer) else answer
 
 
 def block(verb: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that awaits only `Pending`s. It needs no loop, since each of them blocks."""
-    was_blocking, _thread.is_blocking = _thread.is_blocking, True
+    before = _is_blocking.set(True)
     try:
         verb.send(None)
     except StopIteration as end:
         result: T = end.value
         return result
     finally:
-        _thread.is_blocking = was_blocking
+        _is_blocking.reset(before)
         verb.close()
     raise RuntimeError("This coroutine needs an event loop. Use block_on_loop.")
 
 
-def block_on_loop(verb: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that may await anything, such as a caller's async client."""
-    future = asyncio.run_coroutine_threadsafe(verb, _loop(os.getpid()))
+def block_on_loop(awaitable: Awaitable[T]) -> T:
+    """Wait for anything that needs an event loop, such as a caller's async client."""
+    loop, pending, tasks = _loop(os.getpid()), Pending[T](), list[asyncio.Task[None]]()
+
+    async def run() -> None:
+        try:
+            pending.settle(await awaitable)
+        except BaseException as error:
+            pending.settle(error=error)
+
+    context = _context_outside_block()
+    loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(run(), context=context)))
     try:
-        return future.result()
+        return pending.result()
     finally:
-        future.cancel()  # after Ctrl-C, it takes no further step
+        if not pending.is_done:  # after Ctrl-C, it takes no further step
+            loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+
+
+def _context_outside_block() -> contextvars.Context:
+    context = contextvars.copy_context()
+    context.run(_is_blocking.set, False)
+    return context
 
 
 @cache
 def _loop(_process: int) -> asyncio.AbstractEventLoop:
     """One loop for the life of a process, because an async client stays bound to its first."""
-    loop = asyncio.new_event_loop()
-    start_thread(loop.run_forever)
-    return loop
+    started: Pending[asyncio.AbstractEventLoop] = Pending()
+
+    def run() -> None:
+        loop = asyncio.new_event_loop()  # here, since gevent ties its sockets to a thread
+        started.settle(loop)
+        loop.run_forever()
+
+    threads.start(run)
+    return started.result()

@@ -1,29 +1,30 @@
 """An engine: the queue of one database, and the threads that serve it.
 
 Each connection has a thread of its own. A call crosses to that thread once, and runs there whole.
-The caller only leaves it in the intake and wakes a thread. Ctrl-C can stop a caller between any two
-steps, so the queue is kept by the engine's own threads alone.
+The caller only leaves it in a list and wakes a thread. Ctrl-C can stop a caller between any two
+steps, so only the engine's own threads change the queue.
 """
 
 import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections import Counter
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import get_args
+from queue import Empty
 
-from store.db.engine import transactions, waiting
-from store.db.engine.backend import Backend, Link, explained
+from store.db.engine import threads, transactions
+from store.db.engine.backend import Backend, Link, PoolLimits, ServerFullError, explained
 from store.db.engine.queue import Call, Queue, Role
-from store.db.engine.transactions import Ending
+from store.db.engine.transactions import Outcome
+from store.db.engine.waiting import Pending
 from store.errors import StorageError, UnavailableError
 
-_JOB_THREADS = 32
-_SCAN_CONNECTIONS = 4
-_SWEEP_SECONDS = 0.05
-_IDLE_SWEEPS = 100  # after this many with nothing to do, the keeper sleeps until it is woken
+_JOB_THREADS = PoolLimits(32, {"job": 32})
+_CHECK_SECONDS = 0.05
+_IDLE_CHECKS = 100  # after this many with nothing to do, the supervisor sleeps until it is woken
+IDLE_SECONDS = 60.0  # a worker with nothing to do for this long ends, unless it is its pool's last
+_FULL_SECONDS = 5.0  # how long a pool stops growing after the server had no connection left
 
 
 class _Running(threading.local):
@@ -37,141 +38,182 @@ class AbandonedError(Exception):
     """Stops a job whose caller has given up."""
 
 
+class _Pool:
+    """Workers that can take one another's calls. One is added only when all the others are busy."""
+
+    def __init__(self, limits: PoolLimits) -> None:
+        self.limits = limits
+        self.workers: list[_Worker] = []
+        self.idle: list[_Worker] = []
+        self.busy: Counter[Role] = Counter()
+        self.full_until = 0.0
+
+    def may_grow(self) -> bool:
+        is_server_full = self.workers and time.monotonic() < self.full_until
+        return len(self.workers) < self.limits.size and not is_server_full
+
+    def take(self, queue: Queue) -> list[Call]:
+        """The oldest calls that are ready, of a role that has not used up its share."""
+        first = None
+        for role, most in self.limits.shares.items():
+            if (ready := queue.ready[role]) and self.busy[role] < most:
+                first = ready[0] if first is None or ready[0].number < first.number else first
+        if first is None:
+            return []
+        self.busy[first.role] += 1
+        return queue.take(first.role)
+
+
 class Engine:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.process = os.getpid()
-        self._lock = threading.Lock()
+        self.channel_ids: dict[tuple[str, str], int] = {}
+        self._lock = threads.Lock()
         self._queue = Queue(backend.groups_channels)
-        self._intake: list[Call] = []
-        self._limits = {"read": backend.readers, "write": backend.writers}
-        self._limits.update(scan=_SCAN_CONNECTIONS, job=_JOB_THREADS)
-        self._workers: dict[Role, list[_Worker]] = {role: [] for role in get_args(Role)}
-        self._idle: dict[Role, list[_Worker]] = {role: [] for role in get_args(Role)}
-        self._channel_ids: dict[tuple[str, str], int] = {}
+        self._submitted: list[Call] = []  # not yet in the queue
+        self._pools = [_Pool(limits) for limits in (*backend.pools, _JOB_THREADS)]
+        self._pool_of = {role: pool for pool in self._pools for role in pool.limits.shares}
         self._is_paused = False
-        self._idle_sweeps = 0
-        self._bell: SimpleQueue[bool] = SimpleQueue()  # wakes the keeper. False ends it
-        waiting.start_thread(self._keep)
+        self._idle_checks = 0
+        # Wakes the supervisor. False ends it.
+        self._wakeups: threads.SimpleQueue[bool] = threads.SimpleQueue()
+        threads.start(self._supervise)
 
     def submit(self, call: Call) -> None:
         if _running.job and _running.job.outcome.is_abandoned:
             raise AbandonedError
-        if call.role != "job" and not self.backend.readers:
-            call.role = "write"  # a database in memory has a single connection
+        pool = self._pool_of[call.role]
         with self._lock:
-            idle = self._idle[call.role]
-            if idle:  # the worker that will run it, if it can run at once
-                idle[-1].inbox.put(None)
-            needs_worker = not idle and len(self._workers[call.role]) < self._limits[call.role]
-            if needs_worker or self._idle_sweeps >= _IDLE_SWEEPS:
-                self._bell.put(True)
-            self._idle_sweeps = 0
-            self._intake.append(call)
+            if pool.idle:  # the worker that will run it, if it can run at once
+                pool.idle[-1].inbox.put(None)
+            if (not pool.idle and pool.may_grow()) or self._idle_checks >= _IDLE_CHECKS:
+                self._wakeups.put(True)
+            self._idle_checks = 0
+            self._submitted.append(call)
 
     def calls(self) -> list[Call]:
         """Those that have not ended."""
         with self._lock:
-            return [*self._queue.calls, *self._intake]
+            return [*self._queue.calls, *self._submitted]
 
     def close(self, deadline: float) -> None:
         self.disconnect(deadline)
-        self._bell.put(False)
+        self._wakeups.put(False)
 
-    def disconnect(self, deadline: float, roles: Iterable[Role] = get_args(Role)) -> bool:
+    def disconnect(self, deadline: float, *, ends_jobs: bool = True) -> bool:
         """Start no more calls, and end each thread after its present one. True if all ended."""
         with self._lock:
             self._is_paused = True
-            workers = [worker for role in roles for worker in self._workers[role]]
+            pools = [pool for pool in self._pools if ends_jobs or pool is not self._pool_of["job"]]
+            workers = [worker for pool in pools for worker in pool.workers]
         # One at a time, because SQLite folds the WAL into the file only if the last is alone.
         for worker in workers:
             with self._lock:
-                worker.is_retired = True
-                if worker in self._idle[worker.role]:
-                    self._idle[worker.role].remove(worker)
-                    worker.inbox.put([])
-            if worker.thread is not threading.current_thread():
-                worker.join(max(deadline, time.monotonic() + 0.1))
-        return not any(worker.thread.is_alive() for worker in workers)
+                self._stop(worker)
+            worker.join(max(deadline, time.monotonic() + 0.1))
+        return all(worker.ended.is_done for worker in workers)
 
     def resume(self) -> None:
         with self._lock:
             self._is_paused = False
-            self._bell.put(True)
+            self._wakeups.put(True)
 
     def dispatch(self) -> None:
         with self._lock:
             self._dispatch()
 
-    def hand_in(self, worker: "_Worker", endings: list[Ending]) -> list[Call]:
+    def complete(self, worker: "_Worker", outcomes: list[Outcome]) -> list[Call]:
         """End a worker's calls, and give it its next ones if any are ready."""
+        pool, role = worker.pool, outcomes[0].call.role
         with self._lock:
-            self._take_in()
-            for ending in endings:
-                if worker.role == "job":  # the calls that need a job read its result
-                    _settle(ending)
-                self._queue.end(ending.call, has_succeeded=ending.error is None)
-            batch = [] if self._is_paused or worker.is_retired else self._queue.take(worker.role)
-            if worker.is_retired:
+            self._enqueue_submitted()
+            pool.busy[role] -= 1
+            for outcome in outcomes:
+                if role == "job":  # the calls that need a job read its result
+                    outcome.deliver()
+                self._queue.end(outcome.call, has_succeeded=outcome.error is None)
+            batch = [] if self._is_paused or worker.is_stopping else pool.take(self._queue)
+            if worker.is_stopping:
                 worker.inbox.put([])
             elif not batch:
-                self._idle[worker.role].append(worker)
+                pool.idle.append(worker)
             self._dispatch()
         # Last, so that the caller's next call finds this worker idle and starts no other.
-        if worker.role != "job":
-            for ending in endings:
-                _settle(ending)
+        for outcome in outcomes:
+            outcome.deliver()
         return batch
 
-    def connected(self, link: Link) -> None:
-        link.conn.info["channel_ids"] = self._channel_ids
-
-    def dismiss(self, worker: "_Worker") -> None:
+    def leave_to_others(self, worker: "_Worker", batch: list[Call]) -> bool:
+        """The server has no connection for this worker. False if there is no other worker."""
+        pool = worker.pool
         with self._lock:
-            self._workers[worker.role].remove(worker)
+            if all(other is worker or other.is_stopping for other in pool.workers):
+                return False
+            worker.is_stopping, pool.full_until = True, time.monotonic() + _FULL_SECONDS
+            pool.busy[batch[0].role] -= 1
+            self._queue.put_back(batch)
+            return True
+
+    def stop_if_spare(self, worker: "_Worker") -> None:
+        with self._lock:
+            staying = [other for other in worker.pool.workers if not other.is_stopping]
+            if worker in worker.pool.idle and len(staying) > 1:
+                self._stop(worker)
+
+    def remove_worker(self, worker: "_Worker") -> None:
+        with self._lock:
+            worker.pool.workers.remove(worker)
             self._dispatch()
 
-    def _take_in(self) -> None:
-        for call in self._intake:
+    def _stop(self, worker: "_Worker") -> None:
+        worker.is_stopping = True
+        if worker in worker.pool.idle:
+            worker.pool.idle.remove(worker)
+            worker.inbox.put([])
+
+    def _enqueue_submitted(self) -> None:
+        for call in self._submitted:
             self._queue.add(call)
-        self._intake.clear()
+        self._submitted.clear()
 
     def _dispatch(self) -> None:
-        self._take_in()
-        for role, ready in self._queue.ready.items():
-            while ready and not self._is_paused:
-                if self._idle[role]:
-                    self._idle[role].pop().inbox.put(self._queue.take(role))
-                elif len(self._workers[role]) < self._limits[role]:
-                    self._hire(role, self._queue.take(role))
+        self._enqueue_submitted()
+        if self._is_paused or not any(self._queue.ready.values()):
+            return
+        for pool in self._pools:
+            while (pool.idle or pool.may_grow()) and (batch := pool.take(self._queue)):
+                if pool.idle:
+                    pool.idle.pop().inbox.put(batch)
                 else:
-                    break
+                    self._start_worker(pool, batch)
 
-    def _hire(self, role: Role, batch: list[Call]) -> None:
+    def _start_worker(self, pool: _Pool, batch: list[Call]) -> None:
         try:
-            self._workers[role].append(_Worker(self, role, batch))
+            pool.workers.append(_Worker(self, pool, batch))
         except RuntimeError as reason:
             error = StorageError(f"Cannot use {self.backend.name}: {reason}.")
+            pool.busy[batch[0].role] -= 1
             for call in batch:
                 call.outcome.settle(error=error)
                 self._queue.end(call)
 
-    def _keep(self) -> None:
-        """The keeper's thread: it starts workers, and watches the clocks of the calls that wait."""
-        swept = 0.0
-        pause: float | None = _SWEEP_SECONDS
+    def _supervise(self) -> None:
+        """A thread that starts workers, and watches the clocks of the calls that wait."""
+        checked_at = 0.0
+        pause: float | None = _CHECK_SECONDS
         while True:
             with contextlib.suppress(Empty):
-                if not self._bell.get(timeout=pause):
+                if not self._wakeups.get(timeout=pause):
                     return
             with self._lock:
                 self._dispatch()
-                if time.monotonic() > swept + _SWEEP_SECONDS:
-                    swept = time.monotonic()
-                    self._queue.sweep(self._too_late)
+                if time.monotonic() > checked_at + _CHECK_SECONDS:
+                    checked_at = time.monotonic()
+                    self._queue.check_clocks(self._too_late)
                     self._dispatch()
-                    self._idle_sweeps = 0 if self._queue.calls else self._idle_sweeps + 1
-                pause = None if self._idle_sweeps >= _IDLE_SWEEPS else _SWEEP_SECONDS
+                    self._idle_checks = 0 if self._queue.calls else self._idle_checks + 1
+                pause = None if self._idle_checks >= _IDLE_CHECKS else _CHECK_SECONDS
 
     def _too_late(self) -> UnavailableError:
         return UnavailableError(
@@ -179,70 +221,79 @@ class Engine:
         )
 
 
-def _settle(ending: Ending) -> None:
-    ending.call.outcome.settle(ending.result, ending.error)
-
-
 class _Worker:
-    """A thread that runs calls of one role. It connects again whenever its connection is lost."""
+    """A thread that runs its pool's calls. It connects again whenever its connection is lost."""
 
-    def __init__(self, engine: Engine, role: Role, batch: list[Call]) -> None:
-        self.role = role
-        # None says that the intake has calls. An empty batch ends the thread.
-        self.inbox: SimpleQueue[list[Call] | None] = SimpleQueue()
-        self.is_retired = False
+    def __init__(self, engine: Engine, pool: _Pool, batch: list[Call]) -> None:
+        self.pool = pool
+        # None says that calls were submitted. An empty batch ends the thread.
+        self.inbox: threads.SimpleQueue[list[Call] | None] = threads.SimpleQueue()
+        self.is_stopping = False
+        self.ended: Pending[None] = Pending()
         self._engine = engine
         self._batch = batch
-        self._link_thread: int | None = None  # on SQLite it is aiosqlite's
-        self.thread = waiting.start_thread(self._live, f"history-store-{role}")
+        self._thread_ids: set[int] = set()  # its own and, on SQLite, aiosqlite's
+        threads.start(self._run, "history-store-worker")
 
     def join(self, deadline: float) -> None:
-        """A thread that Python has joined still holds a lock of OpenSSL's for a moment. A child
-        that was forked then would hang, so this waits until Linux no longer lists the thread."""
-        self.thread.join(deadline - time.monotonic())
-        for id in (self.thread.native_id, self._link_thread):
+        """A thread that has finished still holds a lock of OpenSSL's for a moment. A child that
+        was forked then would hang, so this waits until Linux no longer lists the thread."""
+        if threading.get_native_id() in self._thread_ids:
+            return
+        self.ended.wait(deadline - time.monotonic())
+        for id in self._thread_ids.copy():
             while Path(f"/proc/self/task/{id}").exists() and time.monotonic() < deadline:
                 time.sleep(0.001)
 
-    def _live(self) -> None:
+    def _run(self) -> None:
+        self._thread_ids.add(threading.get_native_id())
         while self._batch:
-            if self.role == "job":
-                self._go_on([self._run_job(self._batch[0])])
-            elif endings := self._connect_and_serve():
-                self._go_on(endings)
-        self._engine.dismiss(self)
+            if self._batch[0].role == "job":
+                self._await_next([self._run_job(self._batch[0])])
+            elif outcomes := self._connect_and_serve():
+                self._await_next(outcomes)
+        self._engine.remove_worker(self)
+        self.ended.settle()
 
-    def _run_job(self, job: Call) -> Ending:
+    def _run_job(self, job: Call) -> Outcome:
         _running.job = job
         try:
-            return Ending(job, job.work(None))
+            return Outcome(job, job.work(None))
         except BaseException as error:
-            return Ending(job, error=error)
+            return Outcome(job, error=error)
         finally:
             _running.job = None
 
-    def _connect_and_serve(self) -> list[Ending]:
+    def _connect_and_serve(self) -> list[Outcome]:
         """Gives the calls that failed for want of a connection."""
         backend = self._engine.backend
         try:
             seconds = transactions.seconds_left(self._batch[0])
-            backend.serve(self.role == "write", seconds, self._serve)
+            backend.serve("write" in self.pool.limits.shares, seconds, self._serve)
         except BaseException as error:  # every call must be answered
+            is_full = isinstance(error, ServerFullError)
+            if is_full and self._engine.leave_to_others(self, self._batch):
+                self._batch = []
             return transactions.failed(self._batch, explained(backend, error))
         return []
 
     def _serve(self, link: Link) -> None:
-        self._link_thread = threading.get_native_id()
-        self._engine.connected(link)
+        self._thread_ids.add(threading.get_native_id())
+        link.conn.info["channel_ids"] = self._engine.channel_ids
         while True:
-            self._go_on(transactions.run(self._engine.backend, link, self._batch))
+            self._await_next(transactions.run(self._engine.backend, link, self._batch))
             if not (self._batch and link.is_usable()):
                 return
 
-    def _go_on(self, endings: list[Ending]) -> None:
-        self._batch = self._engine.hand_in(self, endings)
-        endings.clear()  # an idle thread must not keep a store or its results alive
-        if not self._batch:
-            while (batch := self.inbox.get()) is None:
-                self._engine.dispatch()
-            self._batch = batch
+    def _await_next(self, outcomes: list[Outcome]) -> None:
+        """Report these outcomes, and wait for the next batch."""
+        self._batch = self._engine.complete(self, outcomes)
+        outcomes.clear()  # an idle thread must not keep a store or its results alive
+        batch = self._batch or None
+        while batch is None:
+            try:
+                if (batch := self.inbox.get(timeout=IDLE_SECONDS)) is None:
+                    self._engine.dispatch()
+            except Empty:
+                self._engine.stop_if_spare(self)
+        self._batch = batch

@@ -16,7 +16,7 @@ from store.db.rows import rewrites
 from store.db.search import index
 
 if TYPE_CHECKING:
-    from store.db.engine.sqlite import SqliteLink
+    from store.db.engine.sqlite.backend import SqliteLink
 
 _READER_SECONDS = 1.0
 _IN_USE = "an open reader holds its old pages. When that has finished, forget again."
@@ -70,7 +70,7 @@ def _rewrite(link: "SqliteLink", name: str) -> str | None:
         link.when_free("VACUUM")
         if not _empty_wal(link):
             return _IN_USE
-    link.allow(link.patience, link.patience)
+    link.set_time_limits(link.timeout, link.timeout)
     link.begin(write=True)
     link.conn.execute(rewrites.delete().filter_by(owed=owed))
     link.commit()
@@ -78,7 +78,7 @@ def _rewrite(link: "SqliteLink", name: str) -> str | None:
 
 
 def _empty_wal(link: "SqliteLink") -> bool:
-    deadline = time.monotonic() + min(_READER_SECONDS, link.patience / 4)
+    deadline = time.monotonic() + min(_READER_SECONDS, link.timeout / 4)
     while link.driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
         if time.monotonic() > deadline:
             return False

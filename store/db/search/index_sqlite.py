@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import BigInteger, Connection, column, select, table
 
-from store.db.engine.sqlite import is_read_only
+from store.db.engine.sqlite.backend import is_read_only
 from store.db.rows import channels
 from store.db.search.scope import SearchScope
 from store.search.ranking import Place

@@ -122,7 +122,7 @@ async def test_a_queue_that_moves_may_last_longer_than_the_timeout(url, history,
     async with HistoryStore(url, timeout=1) as impatient:
         scope, pause = impatient.scope, 0.01 if channels == 1 else 0.04
         reads = [
-            scope.on(str(n % channels)).fetch(lambda _, n=n: time.sleep(pause) or n)
+            scope.on(str(n % channels)).read_autocommit(lambda _, n=n: time.sleep(pause) or n)
             for n in range(150)
         ]
         assert [await read for read in reads] == list(range(150))

@@ -82,6 +82,7 @@ def essence(result):
 
 def test_calls_started_together_end_as_they_would_one_by_one(sync, url, monkeypatch):
     monkeypatch.setattr("store.db.engine.queue.GIVE_WAY_AFTER", 600)  # on a busy machine too
+    monkeypatch.setattr("store.db.engine.queue.STALLED_AFTER", 600)
     history, numbers = HistoryStore(url), itertools.count()
 
     async def run(script, size):

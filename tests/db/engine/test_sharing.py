@@ -21,7 +21,7 @@ async def test_many_stores_share_connections_and_threads(history, url, backend, 
     if backend == "postgresql":
         ours = "datname = current_database() and backend_type = 'client backend'"
         ours += " and application_name not like 'citus%'"  # on a cluster, the nodes' own
-        assert sql(f"select count(*) - 1 from pg_stat_activity where {ours}")[0][0] <= 8
+        assert sql(f"select count(*) - 1 from pg_stat_activity where {ours}")[0][0] <= 10
     for store in stores[1:]:
         await store.close()
     assert (await stores[0].add("c", "the last one open")).seq == 2
@@ -87,11 +87,10 @@ def test_a_child_can_price_a_reply_though_its_parent_was_loading_the_prices(sync
     assert (sync.stats().turns, sync.stats().unpriced_turns) == (2, 0), done.stderr
 
 
-@pytest.mark.parametrize("write", [True, False])
-def test_a_rewrite_or_a_backup_can_end_while_a_fork_waits_for_it(sync, write):
+def test_a_rewrite_can_end_while_a_fork_waits_for_it(sync):
     sync.add("c", "first")
     with sharing.process.lock:  # which a fork holds as it waits
-        call = sync.scope.database.maintain(lambda backend, link: None, write=write)
+        call = sync.scope.database.maintain(lambda backend, link: None)
         call.wait(10)
         assert call.is_done
 

@@ -6,8 +6,8 @@ from store import inputs
 from store.db.analytics.readonly import postgres, sqlite
 from store.db.analytics.readonly.answers import Answer
 from store.db.engine.database import Database
-from store.db.engine.postgres import Postgres
-from store.db.engine.sqlite import Sqlite
+from store.db.engine.postgres.backend import Postgres
+from store.db.engine.sqlite.backend import Sqlite
 from store.errors import InvalidInputError
 
 
@@ -15,7 +15,7 @@ def query(database: Database, sql: str) -> AbstractContextManager[Answer]:
     """Run one statement, blocking. Rows are fetched as they are read, until the block ends."""
     if not sql.strip() or inputs.clean(sql) != sql:
         raise InvalidInputError("The query is empty, or holds NUL or bytes that are not UTF-8.")
-    database.fetch(lambda _conn: None).result()  # opens it, which checks its schema
+    database.read_autocommit(lambda _conn: None).result()  # opens it, which checks its schema
     match database.backend:
         case Postgres() as server:
             return postgres.query(server, sql, database.timeout)

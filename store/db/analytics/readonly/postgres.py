@@ -17,7 +17,7 @@ from store import inputs
 from store.db.analytics.readonly.answers import ONLY_READS, Answer, refused, too_slow
 from store.db.engine import waiting
 from store.db.engine.backend import explained
-from store.db.engine.postgres import Postgres
+from store.db.engine.postgres.backend import Postgres
 from store.errors import InvalidInputError
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from store.db.analytics.readonly.answers import ONLY_READS, Answer, refused, too_slow
-from store.db.engine.sqlite import READ_CACHE, address_of
+from store.db.engine.sqlite.backend import READ_CACHE, address_of
 
 _READING_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}
 _DESCRIBING_PRAGMAS = re.compile(

@@ -8,15 +8,15 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from threading import Lock
 from typing import Any, cast
 from weakref import WeakSet
 
 import aiosqlite
 from sqlalchemy import Connection, NullPool, create_engine
 
+from store.db.engine import threads
 from store.db.engine.address import SqliteAddress
-from store.db.engine.backend import Link
+from store.db.engine.backend import Link, PoolLimits
 from store.errors import InvalidInputError, SchemaError, StorageError, UnavailableError
 
 # In kB. The default is too small for a query that goes channel by channel through a large log.
@@ -29,6 +29,14 @@ _LONGEST_WAIT = 24 * 3600
 _TURN_SECONDS = 0.01  # how long a reader waits for another's statement before it goes ahead anyway
 _WRITING = ("synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
 _READING = ("query_only=ON", READ_CACHE)
+
+_FILE_POOLS = (
+    PoolLimits(1, {"write": 1}),
+    PoolLimits(4, {"read": 4}),
+    PoolLimits(4, {"long_read": 4}),
+)
+# A database in memory lives in its one connection.
+_MEMORY_POOLS = (PoolLimits(1, {"write": 1, "read": 1, "long_read": 1}),)
 
 _DAMAGED = "is damaged. Restore it from a backup."
 _REMEDIES = {
@@ -63,13 +71,18 @@ class _Driver(sqlite3.Connection):
 
 class SqliteLink:
     def __init__(
-        self, driver: _Driver, conn: Connection, path: Path | None, at_rest: int | None, turn: Lock
+        self,
+        driver: _Driver,
+        conn: Connection,
+        path: Path | None,
+        at_rest: int | None,
+        turn: "threads.Lock",
     ) -> None:
         self.driver = driver
         self._path, self._at_rest = path, at_rest
         self._file = path.stat() if path else None
         self.conn = conn
-        self.patience = 0.0
+        self.timeout = 0.0
         self._deadline = 0.0
         self._cursor, self._turn = sqlite3.Cursor(driver), turn
         conn.info["fetch"] = self._fetch
@@ -88,9 +101,12 @@ class SqliteLink:
         is_current = self._at_rest is None or self._at_rest == _at_rest(self._path)
         return is_current and not (self.conn.invalidated or self.driver.in_transaction)
 
-    def allow(self, seconds: float, patience: float) -> None:
-        self._deadline, self.patience = time.monotonic() + seconds, patience
-        self._let_statements_wait(patience)
+    def set_time_limits(self, seconds: float, timeout: float) -> None:
+        self._deadline, self.timeout = time.monotonic() + seconds, timeout
+        self._let_statements_wait(timeout)
+
+    def lock_timeout_ms(self) -> int:
+        return int((self._deadline - time.monotonic()) * 1000)
 
     def begin(self, write: bool) -> None:
         if write:  # a read that turns into a write fails at once, so this takes the lock first
@@ -141,19 +157,19 @@ class SqliteLink:
 
 
 class Sqlite:
-    writers = 1
+    is_remote = False
     groups_channels = True
 
     def __init__(self, address: SqliteAddress) -> None:
         self.name = address.name
         self.path = address.path
-        self.readers = 4 if self.path else 0
+        self.pools = _FILE_POOLS if self.path else _MEMORY_POOLS
         self._file: os.stat_result | None = None
-        self._readers_turn = Lock()
+        self._readers_turn = threads.Lock()
 
     def serve(self, write: bool, seconds: float, work: Callable[[Link], None]) -> None:
         at_rest = _at_rest(self.path)
-        turn = Lock() if write else self._readers_turn
+        turn = threads.Lock() if write else self._readers_turn
 
         def on_its_thread(driver: _Driver) -> None:
             for pragma in _WRITING if write else _READING:

@@ -14,8 +14,9 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.util import await_
 
 from store.db.engine.address import PostgresAddress
-from store.db.engine.backend import Link
-from store.db.engine.loop import Loop, Watch
+from store.db.engine.backend import Link, PoolLimits
+from store.db.engine.postgres.loop import Loop, Watch
+from store.db.engine.queue import Role
 from store.errors import InvalidInputError, OutcomeUnknownError, StorageError, UnavailableError
 
 _SCHEMA_LOCK = int.from_bytes(b"history")
@@ -49,7 +50,7 @@ class PostgresLink:
         self._watch = watch
         self._driver = watch.driver
         self._losses = server.losses
-        self._seconds = self._patience = 0.0
+        self._seconds = self.timeout = 0.0
         conn.info["fetch"] = lambda sql, parameters: await_(self._driver.fetch(sql, *parameters))
 
     def is_usable(self) -> bool:
@@ -59,24 +60,27 @@ class PostgresLink:
         is_trusted = self._losses == self._server.losses and not self.conn.invalidated
         return is_trusted and not self._driver.is_closed()
 
-    def allow(self, seconds: float, patience: float) -> None:
+    def set_time_limits(self, seconds: float, timeout: float) -> None:
         self._watch.seconds = self._seconds = min(seconds, _UPGRADE_SECONDS)
-        self._patience = min(patience, _UPGRADE_SECONDS)
+        self.timeout = min(timeout, _UPGRADE_SECONDS)
+
+    def lock_timeout_ms(self) -> int:
+        return _milliseconds(self._seconds * 0.95)  # so that the server answers before we give up
 
     def begin(self, write: bool) -> None:
         # Settings for the transaction alone hold behind a pooler too, and cost no trip.
         level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
-        lock_limit = f"SET LOCAL lock_timeout = {_milliseconds(self._seconds * 0.95)}"
+        lock_limit = f"SET LOCAL lock_timeout = {self.lock_timeout_ms()}"
         self._execute(
             f"BEGIN ISOLATION LEVEL {level}; {lock_limit}; "
-            f"SET LOCAL statement_timeout = {_milliseconds(self._patience)}"
+            f"SET LOCAL statement_timeout = {_milliseconds(self.timeout)}"
         )
         # On a Citus worker only the limit on statements holds, which is too long for a call that
         # has queued. Citus passes a setting on only if it is asked to, and gets the setting alone.
-        if self._seconds < self._patience * 0.9:
+        if self._seconds < self.timeout * 0.9:
             self._execute("SET LOCAL citus.propagate_set_commands = 'local'")
             self._execute(lock_limit)
-        self._watch.seconds = self._patience * 1.05  # the server's own refusal says more
+        self._watch.seconds = self.timeout * 1.05  # the server's own refusal says more
 
     def commit(self) -> None:
         self._execute("COMMIT")
@@ -90,7 +94,7 @@ class PostgresLink:
 
     @contextlib.contextmanager
     def migrating(self) -> Iterator[None]:
-        self._patience = _UPGRADE_SECONDS
+        self.timeout = _UPGRADE_SECONDS
         self.begin(write=True)
         self._execute(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
         yield
@@ -101,14 +105,21 @@ class PostgresLink:
 
 
 class Postgres:
-    readers = 4
-    writers = 4
+    is_remote = True
     # The server shares one flush among concurrent commits by itself. A transaction that holds one
     # channel cannot deadlock, waits for no other channel's lock, and stays on one shard.
     groups_channels = False
 
     def __init__(self, address: PostgresAddress) -> None:
         self.name = address.name
+        # Neither exports nor writes that wait for locks may take every connection.
+        size = 10
+        shares: dict[Role, int] = {
+            "read": size,
+            "write": size - 1 or 1,
+            "long_read": size // 2 or 1,
+        }
+        self.pools = [PoolLimits(size, shares)]
         self.losses = 0
         self._address = address
         self._hosts = list(address.dsns)  # the one that answered last comes first

@@ -1,0 +1,1 @@
+"""SQLite: its connections, and the care that its files need."""
