@@ -203,7 +203,7 @@ async def tab():
     offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium, args=[offline])
-        page = await browser.new_page()
+        page = await (await browser.new_context()).new_page()
         page.set_default_timeout(60_000)
         page.troubles = troubles = []
         page.on("dialog", lambda dialog: troubles.append(dialog.message) or dialog.dismiss())

@@ -20,8 +20,8 @@ _CSV = (*LOG_COLUMNS, "label", "latency_ms", "stop_reason")
 _PARQUET = (
     *("bot", "guild_id", "channel", "is_dm", "seq", "role", "author_id", "author", "person"),
     *("text", "tokens", "message_id", "reply_to", "sent_at", "edited_at", "day"),
-    *("stop_reason", "metadata", "hidden", "provider", *USAGE_COLUMNS),
-    *("label", "latency_ms", "response_id"),
+    *("stop_reason", "metadata", "hidden", "question_seq", "pinned", "provider", *USAGE_COLUMNS),
+    *("label", "latency_ms", "response_id", "estimated"),
 )
 # A row group is held in memory, and ends at either of these.
 _GROUP_ROWS = 20_000
@@ -53,10 +53,15 @@ def write_parquet(
         from pyarrow import parquet
     except ModuleNotFoundError as error:
         raise MissingExtraError("parquet") from error
-    numbers = ("seq", "latency_ms", *(name for name in _PARQUET if name.endswith("tokens")))
+    numbers = (
+        "seq",
+        "question_seq",
+        "latency_ms",
+        *(name for name in _PARQUET if name.endswith("tokens")),
+    )
     types = {
         **dict.fromkeys(numbers, arrow.int64()),
-        **dict.fromkeys(("is_dm", "hidden"), arrow.bool_()),
+        **dict.fromkeys(("is_dm", "hidden", "pinned", "estimated"), arrow.bool_()),
         **dict.fromkeys(("sent_at", "edited_at"), arrow.timestamp("us", "UTC")),
         "day": arrow.date32(),
         "cost_usd": arrow.float64(),

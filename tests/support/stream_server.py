@@ -23,6 +23,9 @@ class StreamServer:
         self.hung_up = threading.Event()
         self._http.script = format, events, then, self.hung_up
 
+    def refuse(self, status):
+        self._http.script = status
+
     def __enter__(self):
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self.requests = self._http.requests = []  # the body of each, as bytes
@@ -41,6 +44,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.server.requests.append(self.rfile.read(int(self.headers["Content-Length"])))
+        if isinstance(self.server.script, int):
+            self.send_error(self.server.script)
+            return
         format, events, then, hung_up = self.server.script
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")

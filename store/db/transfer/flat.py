@@ -9,7 +9,11 @@ from store.db.rows import channels, messages, turns
 from store.db.transfer.dumps import Filter, message_is, of_channel, same_message, stream
 
 _PERSON = func.coalesce(
-    messages.c.author_id, messages.c.author, case((channels.c.is_dm, channels.c.key)), type_=Text
+    messages.c.author_id,
+    messages.c.author,
+    channels.c.owner_id,
+    case((channels.c.is_dm, channels.c.key)),
+    type_=Text,
 )
 # A message's columns, with those of its channel and of the model call that made it.
 COLUMNS: dict[str, ColumnElement[Any]] = {
@@ -18,6 +22,8 @@ COLUMNS: dict[str, ColumnElement[Any]] = {
     **{name: channels.c[name] for name in ("bot", "guild_id", "is_dm", "title", "owner_id")},
     "channel": channels.c.key,
     "person": case((messages.c.role == "user", _PERSON)),
+    "pinned": messages.c.pinned.is_not(None),
+    "estimated": func.coalesce(turns.c.estimated, false()),
     "hidden": messages.c.rewound.is_not(None) | (messages.c.seq <= channels.c.reset_seq),
 }
 IS_DM = func.coalesce(channels.c.is_dm, false())  # as the views have it
