@@ -76,7 +76,7 @@ CHANGES = [
     "h[k].insert(0, h[k].pop(n))",
     "h[k].remove(m)",
     "h[k] = h[k][n:]",
-    "h[k] = h[k][:1] + h[k][-2:]",
+    "h[k] = h[k][:1] + h[k][1:][-2:]",
     "h[k] = [m, *copy.deepcopy(h[k][n:])]",
     "h[k][:] = [each for each in h[k] if each['role'] != m['role']]",
     "h[k][n] = m",
