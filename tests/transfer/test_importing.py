@@ -315,3 +315,16 @@ def test_long_records_are_not_all_held_at_once(sync, tmp_path, monkeypatch):
 def test_a_missing_file_is_named(sync):
     with pytest.raises(InvalidInputError, match=r"nowhere\.json: It cannot be read"):
         import_file(sync, "nowhere.json")
+
+
+def test_a_log_that_has_grown_brings_back_nothing_that_was_deleted_or_edited(sync):
+    log = [("Where is the key?", "Under the mat."), ("Thanks!", "You are welcome.")]
+    sync.import_legacy({1: log})
+    sync.delete(1, seq=2)
+    sync.edit(1, seq=3, content="Thank you!")
+    sync.import_legacy({1: [*log, ("Good night.", "Sleep well.")]})
+
+    assert [message.text for message in sync.messages(1)] == [
+        *("Where is the key?", "Thank you!", "You are welcome."),
+        *("Good night.", "Sleep well."),
+    ]

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Exists, exists, select
 from store.db.directory import ChannelState
 from store.db.messages import media
 from store.db.rows import import_runs, messages
+from store.db.transfer.spool import RunningDigest
 from store.db.transfer.staging import Staged, mark
 
 # One message in common may well be chance.
@@ -58,10 +59,15 @@ def measure(
 ) -> Overlap:
     """An earlier import must match exactly. Live messages match by text alone, as a bot's own
     dict and the store each took their own time and spelling of the author."""
-    new = _Hashes()
+    earlier = set(conn.scalars(select(import_runs.c.digest).filter_by(channel_id=channel.id)))
+    new, digest, read_before = _Hashes(), RunningDigest(), 0
     for said in incoming:
         if said.role != "system":
             new.add(said.mark, said.author, said.sent_at)
+        # A log that has only grown starts as an earlier import did, whatever was deleted since.
+        digest.add(said.mark, said.sent_at, said.message_id)
+        if digest.so_far() in earlier:
+            read_before = len(new.texts)
 
     imported, everything, system = _Hashes(), array("q"), set()
     m = messages.c
@@ -78,7 +84,7 @@ def measure(
         if is_imported:
             imported.add(marked, author, at and at.isoformat())
 
-    held = _held(imported.exact, new.exact)
+    held = max(read_before, _held(imported.exact, new.exact))
     if is_whole and not held:
         held = _held_despite_changes(imported, new)
     if len(imported.exact) < len(everything):

@@ -45,6 +45,19 @@ class Conversation(NamedTuple):
     is_whole: bool = False  # see `Heading`
 
 
+class RunningDigest:
+    """Stands for a conversation as it was read, up to some message."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.blake2b(digest_size=16)
+
+    def add(self, mark: bytes, at: str | None, id: str | None) -> None:
+        self._hash.update(mark + f"{at}{id}".encode())
+
+    def so_far(self) -> str:
+        return self._hash.hexdigest()
+
+
 class Spool:
     def __init__(self) -> None:
         # With no name, SQLite makes a private file that is gone once closed.
@@ -122,7 +135,7 @@ class Spool:
             yield self._survey(channel)
 
     def _survey(self, channel: str) -> Conversation:
-        digest = hashlib.blake2b(digest_size=16)
+        digest = RunningDigest()
         people: set[str] = set()
         size = ids = steps = later = earlier = 0
         last_record = last_at = None
@@ -130,7 +143,7 @@ class Spool:
             size += len(chunk)
             for record, mark, role, author_id, author, id, at in map(_SURVEYED, chunk):
                 ids += id is not None
-                digest.update(mark + f"{at}{id}".encode())
+                digest.add(mark, at, id)
                 if role == "user" and len(people) < 2 and (author_id or author):
                     people.add(author_id or author)
                 if not later and last_record is not None and record != last_record:
@@ -142,7 +155,7 @@ class Spool:
                 last_record, last_at = record, at
         newest_first = not later and earlier > 0 and earlier * 3 >= steps
         return Conversation(
-            channel, size, digest.hexdigest(), len(people) > 1, ids == size, newest_first
+            channel, size, digest.so_far(), len(people) > 1, ids == size, newest_first
         )
 
     def read(self, conversation: Conversation) -> Iterator[Staged]:
