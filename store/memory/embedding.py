@@ -68,7 +68,7 @@ class Embeddings:
         """Embed a question, and the newest messages that lack a vector. None if that fails."""
         if not (question := question[:_CHARACTERS].strip()) or not keys:
             return None
-        in_order = database.in_order(bot, keys[0] if len(keys) == 1 else None, holds=False)
+        in_order = database.in_order(bot, keys[0] if len(keys) == 1 else None, blocks_later=False)
         try:
             id = await self._identify(database)
             waiting_messages, authors = await in_order.read(_for_recall, bot, keys, id)
@@ -87,7 +87,7 @@ class Embeddings:
         return Meaning(id, made[question])
 
     async def embed_all(self, database: Database, bot: str, key: str | None) -> int:
-        channels = await database.in_order(bot, key, holds=False).read(
+        channels = await database.in_order(bot, key, blocks_later=False).read(
             stored_vectors.visible_seqs, bot, key
         )
         id, count = await self._identify(database), 0

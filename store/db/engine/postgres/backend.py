@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +119,7 @@ class Postgres:
             "write": size - 1 or 1,
             "long_read": size // 2 or 1,
         }
-        self.pools = [PoolLimits(size, shares)]
+        self.pools: Sequence[PoolLimits] = [PoolLimits(size, shares)]
         self.losses = 0
         self._address = address
         self._hosts = list(address.dsns)  # the one that answered last comes first

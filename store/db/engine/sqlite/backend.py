@@ -6,7 +6,7 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 from weakref import WeakSet
@@ -162,8 +162,8 @@ class Sqlite:
 
     def __init__(self, address: SqliteAddress) -> None:
         self.name = address.name
-        self.path = address.path
-        self.pools = _FILE_POOLS if self.path else _MEMORY_POOLS
+        self.path: Path | None = address.path
+        self.pools: Sequence[PoolLimits] = _FILE_POOLS if self.path else _MEMORY_POOLS
         self._file: os.stat_result | None = None
         self._readers_turn = threads.Lock()
 
