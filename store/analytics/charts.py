@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from store.analytics import formats
-from store.db.analytics.days import Period
+from store.db.analytics.periods import Period
 
 Series = Mapping[date, float | None]
 

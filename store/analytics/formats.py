@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 from datetime import date
 
 UNKNOWN = "–"
-# Control characters, and those that reorder the text around them.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Control characters, those that reorder the text around them, and halves of characters.
+_UNPRINTABLE = re.compile(
+    "[\ud800-\udfff\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+)
 
 
 def whole(number: float | None) -> str:
@@ -25,11 +27,13 @@ def compact(number: float | None) -> str:
 
 
 def dollars(amount: float | None) -> str:
+    """Below a dollar, to a hundredth of a cent: 24 chats at $0.01 would not add up to $0.34."""
     if amount is None:
         return UNKNOWN
     if 0 < amount < 0.0001:
         return "<$0.0001"
-    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+    amount = round(amount, 9)  # so that the order of a sum cannot change the last digit
+    return f"${amount:.4f}".removesuffix("0").removesuffix("0") if amount < 1 else f"${amount:,.2f}"
 
 
 def percent(share: float | None) -> str:

@@ -10,16 +10,16 @@ import jinja2
 from store.analytics import formats
 from store.analytics.charts import Series, Timeline
 from store.db.analytics import days
-from store.db.analytics.figures import EXCERPT, LISTED, Figures
+from store.db.analytics.figures import EXCERPT, LISTED, ReportFigures
 from store.db.analytics.spending import Spending
 
 BLUE, SKY, TEAL, GREY = "#3558d4", "#a9bcf5", "#12917e", "#a3abba"
-# The weightiest models get a colour each, and the rest share grey.
+# The largest models get a colour each, and the rest share grey.
 _MODEL_COLOURS = (BLUE, TEAL, "#e8a020", "#8b55c9", "#d9587b", "#56b4e9")
 _MODELS_LISTED = 12
 
 
-def render(figures: Figures) -> str:
+def render(figures: ReportFigures) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("store.analytics", "templates"),
         autoescape=True,
@@ -27,14 +27,16 @@ def render(figures: Figures) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= formats.FILTERS | {"local": partial(days.in_zone, zone=figures.zone)}
+    templates.filters |= formats.FILTERS | {
+        "local": partial(days.in_zone, zone=figures.period.zone)
+    }
     spent = Spending.sum(figures.models.values())
-    ranked = _weightiest_first(figures.models, spent)
+    ranked = _largest_first(figures.models, spent)
     colours = dict(zip(ranked, _MODEL_COLOURS, strict=False))
     listed, others = ranked[:_MODELS_LISTED], ranked[_MODELS_LISTED:]
     page = templates.get_template("page.html.jinja").render(
         vars(figures),
-        made=datetime.now(figures.zone),
+        made=datetime.now(figures.period.zone),
         spent=spent,
         listed_models=[(model, used) for model, used in figures.models.items() if model in listed],
         other_models=Spending.sum(figures.models[model] for model in others),
@@ -49,7 +51,7 @@ def render(figures: Figures) -> str:
     return formats.printable(page)
 
 
-def _weightiest_first(models: dict[str | None, Spending], spent: Spending) -> list[str | None]:
+def _largest_first(models: dict[str | None, Spending], spent: Spending) -> list[str | None]:
     """By share of the cost or of the tokens, so that a busy model with no price still shows."""
 
     def weight(model: str | None) -> float:
@@ -59,9 +61,9 @@ def _weightiest_first(models: dict[str | None, Spending], spent: Spending) -> li
     return sorted(models, key=weight, reverse=True)
 
 
-def _charts(figures: Figures, colours: dict[str | None, str]) -> dict[str, str]:
+def _charts(figures: ReportFigures, colours: dict[str | None, str]) -> dict[str, str]:
     """The charts that have something to show."""
-    talk, calls = Timeline(figures.period), Timeline(figures.call_period)
+    messages, calls = Timeline(figures.period), Timeline(figures.call_period)
 
     def activity(field: str) -> Series:
         return {start: getattr(counts, field) for start, counts in figures.activity.items()}
@@ -73,7 +75,9 @@ def _charts(figures: Figures, colours: dict[str | None, str]) -> dict[str, str]:
         "cost": _by_model(figures, colours, lambda spent: spent.cost_usd),
     }
     charts = {
-        name: (talk if name in ("messages", "people") else calls).bars(layers, money=name == "cost")
+        name: (messages if name in ("messages", "people") else calls).bars(
+            layers, money=name == "cost"
+        )
         for name, layers in stacks.items()
         if any(any(series.values()) for _, series in layers)
     }
@@ -87,7 +91,9 @@ def _charts(figures: Figures, colours: dict[str | None, str]) -> dict[str, str]:
 
 
 def _by_model(
-    figures: Figures, colours: dict[str | None, str], measure: Callable[[Spending], float | None]
+    figures: ReportFigures,
+    colours: dict[str | None, str],
+    measure: Callable[[Spending], float | None],
 ) -> list[tuple[str, Series]]:
     layers: dict[str, dict[date, float]] = {
         colour: defaultdict(float) for colour in (*colours.values(), GREY)

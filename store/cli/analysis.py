@@ -3,7 +3,7 @@
 import json
 import sys
 from dataclasses import asdict, fields
-from datetime import date, datetime
+from datetime import date, timedelta
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
@@ -16,9 +16,11 @@ from store.analytics import formats
 from store.cli.options import Bot, Db, Json, Since, Until, Zone, chosen, open_store
 from store.cli.output import print_json, print_table, say, warn
 from store.cli.rows import plain, print_csv, print_objects
-from store.db.analytics import readonly, spending
+from store.db.analytics import people, pricing, readonly, spending
+from store.db.analytics.people import Person
+from store.db.analytics.periods import Period
+from store.db.analytics.selection import Selection
 from store.db.analytics.spending import Grouping, Spending
-from store.db.analytics.views import Scope
 from store.db.engine.database import Database
 from store.errors import InvalidInputError
 from store.providers.prices import Prices
@@ -78,12 +80,12 @@ def usage(
     """Total the tokens, cache share and cost of model calls."""
     _one_format(as_csv, as_json)
     database, name = _open(ctx, db, bot)
-    scope = _scope(name, since, until, days, timezone)
-    totals = database.read(spending.totals, scope, by).result()
+    selection = Selection(name, _period(since, until, days, timezone))
+    totals = database.read(spending.totals, selection, by).result()
     heads, keys = [str(by)], [[key] for key in totals]
     if by == "author":
-        names = database.read(spending.author_names, scope).result()
-        heads, keys = [by, "name"], [[key, names.get(key)] for key in totals]
+        names = database.read(people.names, [Person(name, key) for key in totals if key]).result()
+        heads, keys = [by, "name"], [[key, names.get(Person(name, key))] for key in totals]
     groups = list(zip(keys, totals.values(), strict=True))
     if as_csv or as_json:
         columns = [*heads, *(field.name for field in fields(Spending)), "cache_share"]
@@ -92,7 +94,8 @@ def usage(
     elif groups:
         _print_usage(heads, groups)
     else:
-        say(f"No model calls are recorded{' in this period' if since or until or days else ''}.")
+        when = " in this period" if selection.period.is_limited else ""
+        say(f"No model calls are recorded for the bot '{name}'{when}. For another, give --bot.")
 
 
 @app.command()
@@ -112,7 +115,7 @@ def price(
         rates = Prices(json.loads(prices.read_bytes()) if prices else None)
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InvalidInputError(f"{prices} is not JSON: {error}") from error
-    done = spending.fill_prices(*_open(ctx, db, bot), rates, dry_run)
+    done = pricing.fill_prices(*_open(ctx, db, bot), rates, dry_run)
     left = sorted(done.unpriced.items(), key=lambda item: (-item[1], item[0] or ""))
     if as_json:
         print_json(vars(done) | {"unpriced": [{"model": m, "calls": n} for m, n in left]})
@@ -141,7 +144,7 @@ def report(
     if output.is_file() and output.stat().st_size and output.suffix.lower() not in _PAGE_SUFFIXES:
         raise InvalidInputError(f"{output} exists and is no .html file. Choose another name.")
     database, name = _open(ctx, db, bot)
-    page = analytics.report(database, _scope(name, since, until, days, timezone))
+    page = analytics.report(database, Selection(name, _period(since, until, days, timezone)))
     output.write_text(page, encoding="utf-8")
     say(f"Wrote {output}.")
 
@@ -156,14 +159,19 @@ def _one_format(as_csv: bool, as_json: bool) -> None:
         raise typer.BadParameter("give --csv or --json, not both.")
 
 
-def _scope(bot: str, since: Since, until: Until, days: Days, timezone: Zone) -> Scope:
+def _period(since: Since, until: Until, days: Days, timezone: Zone) -> Period:
     zone = inputs.zone(timezone)
-    if days is None:
-        return Scope(bot, since.date() if since else None, until.date() if until else None, zone)
-    if since or until:
+    if days is not None and (since or until):
         raise typer.BadParameter("give --days, or --since and --until, not both.")
-    tomorrow = datetime.now(zone).toordinal() + 1
-    return Scope(bot, date.fromordinal(max(tomorrow - days, 1)), date.fromordinal(tomorrow), zone)
+    if days is not None:
+        return Period.of_last(days, zone)
+    first = since.date() if since else None
+    if until and until.date() <= (first or date.min):
+        raise InvalidInputError(
+            f"The period is empty: until ({until.date()}) is not included, "
+            f"so it must be later than since ({first or date.min})."
+        )
+    return Period(first, until.date() - timedelta(1) if until else None, zone)
 
 
 def _print_usage(heads: list[str], groups: list[tuple[list[Any], Spending]]) -> None:

@@ -47,18 +47,20 @@ def spelled_out(history: SyncHistoryStore, channel: str, limit: int | None) -> l
         return []
     waiting: list[CallPart] = []
     found = []
-    for line in database.read_long(transcripts.latest, row, limit).result():
-        waiting[:0] = calls_in(line.parts)
-        said = [*_lines(line.parts, waiting), *_warnings(line, row.reset_seq)]
-        found.append(replace(line.message, text="\n".join(said)))
+    for entry in database.read_long(transcripts.latest, row, limit).result():
+        waiting[:0] = calls_in(entry.parts)
+        said = [*_lines(entry.parts, waiting), *_warnings(entry)]
+        found.append(replace(entry.message, text="\n".join(said)))
     return found
 
 
-def _warnings(line: transcripts.Line, reset_seq: int) -> Iterator[str]:
-    if line.message.stop_reason in _EARLY_STOPS:
-        yield f"[stop reason: {line.message.stop_reason}]"
-    if line.rewound or line.message.seq <= reset_seq:
-        yield f"[hidden by {'rewind' if line.rewound else 'reset'}]"
+def _warnings(entry: transcripts.TranscriptEntry) -> Iterator[str]:
+    if entry.message.stop_reason in _EARLY_STOPS:
+        yield f"[stop reason: {entry.message.stop_reason}]"
+    if entry.hidden_by:
+        yield f"[hidden by {entry.hidden_by}]"
+    if entry.pinned:
+        yield "[pinned]"
 
 
 def _lines(parts: Sequence[Part], waiting: list[CallPart]) -> Iterator[str]:

@@ -3,108 +3,83 @@
 import json
 import re
 import zlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection
+from itertools import islice
+from typing import Any, NamedTuple
 
-from markdown_it import MarkdownIt
-from markdown_it.renderer import RendererHTML
-from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 from store.search import terms
 
-# Of a longer text, only the start is shown. The rest is behind the message's "as stored" link.
-LONGEST = 20_000
+LONGEST = 20_000  # characters. Of a longer text, a page shows the two ends and a link to the whole.
+OUTSIDE = re.compile("https?://|mailto:", re.IGNORECASE)
+
 _EXCERPT, _LEAD_IN = 320, 80
+_MOST_MARKS = 200
 _HUES = 8
-_OUTSIDE = re.compile("https?://|mailto:", re.IGNORECASE)
-# Emphasis and code, with the words inside; and the marks of headings and of tables' rules.
-_MARKS = re.compile(
-    r"(?<![\w*`])(\*\*?|`)([^\s*`][^\n*`]{0,200})(?<!\s)\1(?![\w*`])|^#{1,6} |^\|[-:| ]{3,200}$",
-    re.MULTILINE,
-)
 
 
-class _Markdown(MarkdownIt):
-    def validateLink(self, url: str) -> bool:
-        return bool(_OUTSIDE.match(url))
+class TextEnds(NamedTuple):
+    start: str
+    left_out: int = 0
+    end: str = ""
 
 
-def _link(self: RendererHTML, tokens: Sequence[Token], place: int, *rest: Any) -> str:
-    tokens[place].attrs |= {"rel": "noreferrer noopener", "target": "_blank"}
-    return self.renderToken(tokens, place, *rest)
-
-
-def _image(_self: RendererHTML, tokens: Sequence[Token], place: int, *_rest: Any) -> str:
-    """A link, because loading the image would tell its server who is reading."""
-    image = tokens[place]
-    return outside_link(str(image.attrs["src"]), f"Image: {image.content or 'no description'}")
-
-
-def _cell(self: RendererHTML, tokens: Sequence[Token], place: int, *rest: Any) -> str:
-    """The content security policy allows no `style` attribute."""
-    if style := tokens[place].attrs.pop("style", None):
-        tokens[place].attrs["class"] = str(style).removeprefix("text-align:")
-    return self.renderToken(tokens, place, *rest)
-
-
-_parser = _Markdown("js-default", {"html": False, "breaks": True, "maxNesting": 20})
-_parser.disable("reference")  # a line that defines a link would not be shown
-_parser.add_render_rule("link_open", _link)
-_parser.add_render_rule("image", _image)
-_parser.add_render_rule("th_open", _cell)
-_parser.add_render_rule("td_open", _cell)
-
-
-def markdown(text: str) -> Markup:
-    return Markup(_parser.render(shortened(text)))
-
-
-def unmarked(text: str) -> str:
-    """For excerpts: a text without the commonest marks of Markdown."""
-    return _MARKS.sub(r"\2", text)
+def ends(text: str, whole: bool = False) -> TextEnds:
+    if whole or len(text) <= LONGEST:
+        return TextEnds(text)
+    half = LONGEST // 2
+    return TextEnds(text[:half], len(text) - LONGEST, text[-half:])
 
 
 def outside_link(url: str, words: str) -> Markup:
-    if not _OUTSIDE.match(url):
+    if not OUTSIDE.match(url):
         return escape(words)
     return Markup('<a href="{}" rel="noreferrer noopener" target="_blank">{}</a>').format(
         url, words
     )
 
 
-def shortened(text: str, longest: int = LONGEST) -> str:
-    if len(text) <= longest:
-        return text
-    return f"{text[:longest]}… [{len(text) - longest:,} more characters]"
-
-
 def indented(value: object) -> str:
-    """JSON laid out for reading. Text that is no JSON object or list stays as it is."""
+    """JSON laid out for reading. A text stays as it is, unless that can be done without loss."""
     if not isinstance(value, str):
-        return shortened(json.dumps(value, indent=2, ensure_ascii=False))
+        return json.dumps(value, indent=2, ensure_ascii=False)
     if len(value) <= LONGEST and value.startswith(("{", "[")):
         try:
-            return indented(json.loads(value))
+            return indented(json.loads(value, object_pairs_hook=_all_keys, parse_float=_same_float))
         except (ValueError, RecursionError):
             pass
-    return shortened(value)
+    return value
 
 
-def marked(text: str, query: str) -> Markup:
-    """The stretch of a text around the query's first word in it, with the query's words marked."""
-    text = unmarked(text)
-    spans = terms.spans(text, set(terms.split(query)))
-    span = next(spans, None)
-    start = place = max(span[0] - _LEAD_IN, 0) if span else 0
+def _all_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return found
+
+
+def _same_float(written: str) -> float:
+    if repr(number := float(written)) != written:
+        raise ValueError("the number would be written differently")
+    return number
+
+
+def marked(text: str, wanted: Collection[str]) -> Markup:
+    """The text, with the words marked that have any of these search terms."""
+    pieces, place = [], 0
+    for first, last in islice(terms.spans(text, wanted) if wanted else (), _MOST_MARKS):
+        first = max(first, place)
+        pieces += [text[place:first], Markup("<mark>{}</mark>").format(text[first:last])]
+        place = last
+    return Markup().join([*pieces, text[place:]]).replace(Markup("</mark><mark>"), "")
+
+
+def excerpt(text: str, wanted: Collection[str]) -> Markup:
+    """The stretch of a text around the first word that has one of these terms, marked."""
+    first, _ = next(terms.spans(text, wanted), (0, 0))
+    start = max(first - _LEAD_IN, 0)
     end = start + _EXCERPT
-    html = Markup("…" if start else "")
-    while span and span[0] < end:
-        first, last = max(span[0], place), min(span[1], end)
-        html += escape(text[place:first]) + Markup("<mark>{}</mark>").format(text[first:last])
-        place, span = last, next(spans, None)
-    html += text[place:end] + ("…" if end < len(text) else "")
-    return html.replace(Markup("</mark><mark>"), "")
+    return ("…" if start else "") + marked(text[start:end], wanted) + ("…" * (end < len(text)))
 
 
 def hue(name: str) -> int:

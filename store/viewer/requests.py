@@ -9,7 +9,6 @@ from starlette.responses import Response
 
 from store.context.view import Context
 from store.errors import BudgetError
-from store.viewer import markup
 from store.viewer.visits import Visit
 
 _BUDGET = 8000
@@ -33,7 +32,7 @@ def request(visit: Visit) -> Response:
     _, render, system_apart = _FORMATS[format]
     shown: dict[str, object] = {"context": None, "problem": None}
     try:
-        history = visit.site.store(channel.bot)
+        history = visit.stores.of(channel.bot)
         context = history.context(channel.key, max_tokens=budget, model=visit.text("model"))
     except BudgetError as error:
         shown["problem"] = str(error)
@@ -67,5 +66,6 @@ def _abridged(value: Any) -> Any:
         case bytes():
             return f"[{len(value):,} bytes]"
         case str() if value.isascii() and " " not in value:
-            return markup.shortened(value, _LONGEST_WORD)
+            rest = len(value) - _LONGEST_WORD
+            return f"{value[:_LONGEST_WORD]}… [{rest:,} more characters]" if rest > 0 else value
     return value

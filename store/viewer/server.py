@@ -17,12 +17,12 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from store.db.analytics import conversations
 from store.db.engine.address import Url
 from store.errors import HistoryError, InvalidInputError, StorageError
 from store.viewer import listing, requests, searching, transcript, usage
 from store.viewer.guard import LOOPBACK, Guard
-from store.viewer.visits import Site, Visit
+from store.viewer.site import Site
+from store.viewer.visits import Visit
 
 _PAGES: dict[str, Callable[[Visit], Response]] = {
     "/": listing.conversations,
@@ -34,7 +34,7 @@ _PAGES: dict[str, Callable[[Visit], Response]] = {
     "/search": searching.search,
     "/usage": usage.usage,
 }
-# In place of the framework's words.
+# Clearer words for the errors that Starlette raises.
 _REASONS = {
     "Not Found": "The viewer has no page at this address.",
     "Method Not Allowed": "Nothing can be changed from here.",
@@ -50,7 +50,7 @@ def run(
         listen(port) as listener,
         contextlib.suppress(KeyboardInterrupt),
     ):
-        site.read(conversations.bots)  # a wrong path or a missing grant is told here, not on a page
+        site.connect()
         # An access log would hold the token, and what was searched for.
         options: dict[str, Any] = {"access_log": False, "server_header": False, "ws": "none"}
         config = uvicorn.Config(application(site), log_level="error", lifespan="off", **options)
@@ -71,7 +71,12 @@ def listen(port: int) -> socket.socket:
 
 def application(site: Site) -> Starlette:
     def route(path: str) -> Route:
-        return Route(path, lambda request: _PAGES[path](Visit(site, request)))
+        def answer(request: Request) -> Response:
+            visit = Visit(site, request)
+            with contextlib.closing(visit.stores):
+                return _PAGES[path](visit)
+
+        return Route(path, answer)
 
     def explain(request: Request, error: Exception) -> Response:
         return _error_page(Visit(site, request), error)

@@ -1,34 +1,31 @@
 """One request for a page: what it asks for, links that lead on from it, and its answer."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from datetime import date, datetime, tzinfo
-from functools import cached_property
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from collections.abc import Sequence
+from datetime import date, datetime
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import jinja2
-from sqlalchemy import Connection, Row
+from sqlalchemy import Row
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from store import inputs
 from store.analytics import formats
-from store.db.analytics import conversations, days, transcripts
-from store.db.analytics.views import Scope
-from store.db.engine.address import Url
+from store.db.analytics import days, people, transcripts
+from store.db.analytics.people import People
+from store.db.analytics.periods import Period
+from store.db.analytics.selection import Selection, Unknown
 from store.errors import InvalidInputError
-from store.sync import SyncHistoryStore, database_of
-from store.viewer import markup
+from store.viewer import markdown, markup
+from store.viewer.site import PageStores, Site
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Choice = TypeVar("Choice", bound=str)
 
-_TIMEOUT = 120
 _WHOLE_NUMBER = re.compile("[0-9]{1,15}")
+_UNKNOWN: list[Unknown] = ["model", "person"]
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("store.viewer", "templates"),
@@ -38,50 +35,27 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= formats.FILTERS | {
-    "markdown": markup.markdown,
-    "unmarked": markup.unmarked,
+    "markdown": markdown.rendered,
+    "unmarked": markdown.unmarked,
+    "marked": markup.marked,
+    "ends": markup.ends,
     "indented": markup.indented,
     "hue": markup.hue,
     "block_name": formats.block_name,
 }
 
 
-@dataclass
-class Site:
-    """What the viewer was started with. `bot` is the one to show first, and None means all."""
-
-    url: Url
-    bot: str | None
-    zone: tzinfo
-    token: str
-    _stores: dict[str, SyncHistoryStore] = field(default_factory=dict)
-
-    def store(self, bot: str = "default") -> SyncHistoryStore:
-        if bot not in self._stores:
-            new = SyncHistoryStore(self.url, bot=bot, migrate=False, timeout=_TIMEOUT)
-            self._stores.setdefault(bot, new)
-        return self._stores[bot]
-
-    def read(
-        self, operation: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        return database_of(self.store()).read(operation, *args, **kwargs).result()
-
-    def close(self) -> None:
-        for store in self._stores.values():
-            store.close()
-
-
 class Visit:
     def __init__(self, site: Site, request: Request) -> None:
         self.site = site
-        self.read = site.read
+        self.stores = PageStores(site.url)
+        self.read = self.stores.read
         self.path = request.url.path
         self.asked = {name: inputs.clean(value) for name, value in request.query_params.items()}
 
-    @cached_property
+    @property
     def bots(self) -> list[str]:
-        return self.read(conversations.bots)
+        return self.stores.bots
 
     # What is asked for
 
@@ -114,33 +88,58 @@ class Visit:
         only = self.bots[0] if len(self.bots) == 1 else None
         return self.asked.get("bot", self.site.bot) or only
 
-    def scope(self) -> Scope:
-        """In a form, both the first day and the last are included."""
+    def period(self) -> Period:
+        """The days `from` and `to`, or else the last so many `days`, or else all time."""
         first, last = self.day("from"), self.day("to")
         if first and last and first > last:
             raise InvalidInputError(f"The period ends on {last}, before it begins on {first}.")
-        until = days.shifted(last, 1) if last and last < date.max else None
-        return Scope(self.bot, first, until, self.site.zone)
+        if not (first or last) and self.text("days") != "all" and (count := self.number("days", 1)):
+            return Period.of_last(count, self.site.zone)
+        return Period(first, last, self.site.zone)
 
-    def channel(self) -> Row[Any]:
-        key = self.asked.get("channel", "")
-        if found := self.read(transcripts.channel_row, self.bot or "default", key):
+    def people(self, name: str) -> People | None:
+        """Whom this parameter means, among the chosen bots' people."""
+        if not self.text(name):
+            return None
+        return self.read(people.find, [self.bot] if self.bot else self.bots, self.asked[name])
+
+    def selection(self) -> Selection:
+        return Selection(
+            self.bot,
+            self.period(),
+            self.people("person"),
+            guild_id=self.asked.get("guild") or None,
+            owner_id=self.asked.get("owner") or None,
+            model=self.asked.get("model") or None,
+            unknown=self.choice("unknown", _UNKNOWN) if self.text("unknown") else None,
+        )
+
+    def channel(self, bot: str = "bot", key: str = "channel") -> Row[Any]:
+        """The conversation that these two parameters name."""
+        named = self.asked.get(bot) or self.bot or "default", self.asked.get(key, "")
+        if found := self.read(transcripts.channel_row, *named):
             return found
         raise HTTPException(404, "There is no such conversation. It may have been erased.")
 
     # The answer
 
+    @property
+    def kept(self) -> dict[str, str]:
+        """What every link passes on: the bot, if the reader chose it and did not just open one of
+        its conversations."""
+        is_chosen = "bot" in self.asked and not self.asked.get("channel")
+        return {"bot": self.asked["bot"]} if is_chosen else {}
+
     def link(self, path: str, /, **parameters: object) -> str:
         given = {name: value for name, value in parameters.items() if value is not None}
-        kept = {"bot": self.asked["bot"]} if "bot" in self.asked else {}
-        return f"{path}?{urlencode(kept | given | {'token': self.site.token})}"
+        return f"{path}?{urlencode(self.kept | given | {'token': self.site.token})}"
 
     def again(self, path: str | None = None, /, **changes: object) -> str:
         """A link with this page's parameters, but for some."""
         return self.link(path or self.path, **(self.asked | changes))
 
-    def message_link(self, bot: str, channel: str, seq: int) -> str:
-        return f"{self.link('/conversation', bot=bot, channel=channel, at=seq)}#m{seq}"
+    def message_link(self, bot: str, channel: str, seq: int, **more: object) -> str:
+        return f"{self.link('/conversation', bot=bot, channel=channel, at=seq, **more)}#m{seq}"
 
     def local(self, moment: datetime) -> datetime:
         return days.in_zone(moment, self.site.zone)

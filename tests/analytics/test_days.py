@@ -9,7 +9,8 @@ import pytest
 
 from store import SyncHistoryStore, inputs
 from store.db.analytics import figures
-from store.db.analytics.views import Scope
+from store.db.analytics.periods import Period
+from store.db.analytics.selection import Selection
 from tests.analytics.conftest import call, on
 
 # The clocks change on these days in New York, Berlin, Lord Howe (by half an hour) and Santiago
@@ -60,9 +61,10 @@ def test_every_part_of_the_report_goes_by_the_zone(sync):
         at = datetime(2026, 3, 8, tzinfo=UTC) + timedelta(hours=hour)
         sync.add("dm", f"at {hour}", dm=True, at=at)
         sync.add("agent", [call(f"c{hour}", "clock")], role="assistant", at=at)
-    scope = Scope("default", date(2026, 3, 8), date(2026, 3, 9), ZoneInfo("America/New_York"))
-    found = sync.scope.database.read(figures.gather, scope).result()
-    assert {day: each.messages for day, each in found.activity.items()} == {scope.since: 4}
+    day = date(2026, 3, 8)
+    selection = Selection("default", Period(day, day, ZoneInfo("America/New_York")))
+    found = sync.scope.database.read(figures.gather, selection).result()
+    assert {day: each.messages for day, each in found.activity.items()} == {day: 4}
     assert found.tools == [("clock", 2, 0, 2)]
     assert [(dm.messages, dm.excerpt) for dm in found.waiting] == [(2, "at 27")]
 
@@ -73,8 +75,8 @@ def test_no_zone_pushes_a_time_off_the_calendar(sync, cli, zone):
     for year in (datetime.min, datetime.max):
         sync.add("c", "far away", at=year.replace(tzinfo=UTC))
     assert cli("show", "c", "--timezone", zone).stdout.count("far away") == 2
-    scope = Scope("default", zone=inputs.zone(zone))
-    found = sync.scope.database.read(figures.gather, scope).result()
+    selection = Selection("default", Period(zone=inputs.zone(zone)))
+    found = sync.scope.database.read(figures.gather, selection).result()
     assert [start.year for start in sorted(found.activity)] == [1, 9999]
 
 

@@ -11,7 +11,8 @@ import pytest
 from store import SyncHistoryStore, analytics
 from store.analytics import formats
 from store.db.analytics import figures
-from store.db.analytics.views import Scope
+from store.db.analytics.periods import Period
+from store.db.analytics.selection import Selection
 
 HOSTILE = '"><img src=x onerror=alert(1)><script>alert(1)</script> $\\frac{ {{7*7}} 记忆'
 # Looks at the page from outside, since the page itself may run no script.
@@ -54,7 +55,7 @@ def browse(command, sqlite_url, page, tmp_path):
 
 
 def gather(sync, **period):
-    return sync.scope.database.read(figures.gather, Scope("default", **period)).result()
+    return sync.scope.database.read(figures.gather, Selection("default", Period(**period))).result()
 
 
 @pytest.mark.slow
@@ -83,7 +84,7 @@ def test_a_browser_shows_an_empty_store(command, sqlite_url, browse):
 
 def test_the_figures_are_one_bots(known, other_bot, sync):
     found = gather(sync)
-    assert found.period == found.call_period == (date(2026, 3, 1), date(2026, 3, 3))
+    assert found.period == found.call_period == Period(date(2026, 3, 1), date(2026, 3, 3))
     assert found.overall == (12, 6, 4, 3)
     by_day = {day.day: counts for day, counts in found.activity.items()}
     assert by_day == {1: (7, 3, 2, 2), 2: (4, 2, 2, 2), 3: (1, 1, 0, 1)}
@@ -101,7 +102,7 @@ def test_the_figures_are_one_bots(known, other_bot, sync):
     noon = datetime(2026, 3, 3, 12, tzinfo=UTC)
     assert found.waiting == [("dm-alice", 2, "Alicia", noon, "hello??")]
 
-    second = gather(sync, since=date(2026, 3, 2), until=date(2026, 3, 3))
+    second = gather(sync, first=date(2026, 3, 2), last=date(2026, 3, 2))
     assert (second.overall, second.tools) == ((4, 2, 2, 2), [])
     assert [(dm.messages, dm.excerpt) for dm in second.waiting] == [(1, "are you there")]
 
@@ -112,7 +113,7 @@ def test_a_longer_period_is_drawn_in_longer_steps_that_count_a_person_once(known
         ("2020-01-01", "month", {"2026-03-01": 3}),
         ("0001-01-01", "year", {"2026-01-01": 3}),
     ]:
-        found = gather(sync, since=date.fromisoformat(since))
+        found = gather(sync, first=date.fromisoformat(since))
         assert found.period.step == step
         assert {str(start): counts.people for start, counts in found.activity.items()} == people
         assert found.spending.keys() == found.activity.keys()
@@ -131,10 +132,34 @@ def test_the_page_says_what_it_leaves_out(known, cli, sql, page):
 
     sql("UPDATE history_messages SET sent_at = NULL, day = NULL WHERE seq = 6")
     whole = text()
-    assert "Cost $0.03 plus 1 unpriced call" in whole
+    assert "Cost $0.0333 plus 1 unpriced call" in whole
     assert "homemade 1 50 5 0.0% no price" in whole
     assert "1 message imported without a date" in whole
     assert "From 1 Jan 2027 Nothing to report" in text("--since", "2027-01-01")
+
+
+def test_the_page_names_chats_by_their_titles(known, sync, cli, page):
+    sync.set_channel("dm-alice", title="Is anybody there?")
+    cli("report", "-o", page)
+    busiest, waiting = page.read_text(encoding="utf-8").split('id="channels"')[1].split('id="dms"')
+    assert "Is anybody there?" in busiest
+    assert "Is anybody there?" in waiting
+
+
+@pytest.mark.slow
+async def test_long_model_names_are_not_cut_off(sync, cli, page, tab):
+    for ending in "12":
+        model = f"arn:aws:bedrock:us-east-1:123456789012:inference-profile/us.anthropic.v{ending}"
+        sync.add_usage("c", {"input_tokens": 9, "output_tokens": 1, "cost_usd": 1}, model=model)
+    cli("report", "-o", page)
+    await tab.goto(page.as_uri())
+    fits = """(names) => names.map((name) => {
+        const text = document.createRange();
+        text.selectNodeContents(name);
+        const right = (box) => Math.round(box.getBoundingClientRect().right);
+        return right(text) <= right(name) && right(name) <= right(name.closest("section"));
+    })"""
+    assert await tab.eval_on_selector_all(".legend .name, #models .name", fits) == [True] * 6
 
 
 def test_the_report_never_replaces_a_database(command, sqlite_url):
@@ -153,5 +178,5 @@ def test_a_missing_extra_is_named(command, sqlite_url, page, monkeypatch):
 
 def test_rounding_never_shows_something_as_nothing():
     assert [formats.compact(n) for n in (None, 0, 999, 999_950)] == ["–", "0", "999", "1M"]
-    assert [formats.dollars(n) for n in (0, 1e-6, 0.004)] == ["$0.00", "<$0.0001", "$0.0040"]
+    assert [formats.dollars(n) for n in (0, 1e-6, 0.004)] == ["$0.00", "<$0.0001", "$0.004"]
     assert formats.percent(1e-5) == "<0.1%"

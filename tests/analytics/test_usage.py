@@ -72,7 +72,7 @@ def test_prices_fill_only_this_bots_gaps(known, other_bot, cli, sql, tmp_path):
 
 
 def test_listed_prices_are_filled_in_page_after_page(sync, cli, sql, monkeypatch):
-    monkeypatch.setattr("store.db.analytics.spending._PAGE", 2)
+    monkeypatch.setattr("store.db.analytics.pricing._PAGE", 2)
     used = {"prompt_tokens": 1000, "completion_tokens": 10}
     models = ["homemade", None, "gpt-4o", "gpt-4o", "gpt-4o-mini"]
     costs = [sync.add_usage("a", used, model=model).cost_usd for model in models]

@@ -3,6 +3,7 @@
 import base64
 
 import pytest
+from playwright.async_api import expect
 
 from tests.analytics.conftest import call, reply
 
@@ -42,7 +43,8 @@ async def test_hostile_text_runs_nothing_and_loads_nothing(sync, address, tab, e
     sync.add(hostile, images, **names)
     thought = {"type": "thinking", "thinking": markdown, "signature": "s"}
     call = {"type": "tool_use", "id": hostile, "name": hostile, "input": {hostile: hostile}}
-    sync.add_response(hostile, reply(hostile, [thought, call], 10, output=5), label=hostile)
+    said = {"type": "text", "text": markdown}
+    sync.add_response(hostile, reply(hostile, [thought, said, call], 10, output=5), label=hostile)
     sync.add_tool_result(hostile, hostile, markdown, is_error=True)
     sync.set_channel(hostile, title=hostile, owner_id=hostile, metadata={hostile: hostile})
 
@@ -77,6 +79,7 @@ async def test_a_reader_gets_about_with_the_keyboard(sync, address, tab):
         await tab.keyboard.press(key)
     await follow(tab, tab.keyboard.press("Enter"))
     assert await tab.locator(".prose").last.inner_text() == "line 3000"
+    await expect(tab.locator(".prose").last).to_be_in_viewport()
     await follow(tab, tab.keyboard.press("["))
     assert await tab.locator(".prose").last.inner_text() == "line 2950"
 
@@ -87,7 +90,7 @@ async def test_a_reader_gets_about_with_the_keyboard(sync, address, tab):
     assert sorted(await tab.locator("mark").all_inner_texts()) == ["Cafés", "cafe"]
     await follow(tab, tab.locator(".hit", has_text="kettle").click())
     target = tab.locator(":target")
-    assert await target.locator("strong").inner_text() == "Cafés"
+    assert await target.locator(".prose").inner_text() == "Two **Cafés** and a kettle"
     assert 0 < (await target.bounding_box())["y"] < tab.viewport_size["height"]
     assert await tab.locator("#m69").count() == 1
 
@@ -100,10 +103,10 @@ async def test_a_reader_gets_about_with_the_keyboard(sync, address, tab):
 
 async def test_a_search_opens_the_long_result_that_it_leads_to(sync, address, tab):
     sync.add("c", [call("a", "fetch")], role="assistant")
-    sync.add_tool_result("c", "a", "hay " * 500 + "needle")
+    sync.add_tool_result("c", "a", "hay " * 8000 + "needle " + "hay " * 8000)
     await tab.goto(address("/search", q="needle"))
     await follow(tab, tab.locator(".hit").click())
-    await tab.locator(":target pre", has_text="needle").wait_for()
+    await expect(tab.locator(":target mark", has_text="needle")).to_be_in_viewport()
 
 
 async def test_a_browser_without_the_token_sees_nothing(sync, address, tab):

@@ -12,25 +12,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from store import SyncHistoryStore
-from store.viewer import markup
 from tests.analytics.conftest import call, on, reply
 from tests.benchmarks import viewer as benchmark
 from tests.support import programs, rules
-from tests.support.viewer import TOKEN, get, serving
-
-
-def words(address):
-    """The text of a page's main part."""
-    main = get(address).text.partition('<main id="main">')[2].partition("</main>")[0]
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", main)).split())
-
-
-def listed(address):
-    return re.findall(r'class="name"[^>]*>([^<]*)<', get(address).text)
-
-
-def seqs(address):
-    return [int(seq) for seq in re.findall(r' id="m(\d+)"', get(address).text)]
+from tests.support.viewer import TOKEN, get, links, listed, seqs, serving, words
 
 
 @pytest.mark.slow
@@ -89,8 +74,10 @@ def test_the_list_is_filtered_and_sorted(other_bot, sync, url, address):
     assert ours(person="bob") == ours(guild="g1") == ours(model="big") == ["general"]
     assert ours(**{"from": "2026-03-02", "to": "2026-03-02"}) == ["dm-alice", cry]
     assert ours(person=42, **{"from": "2026-03-02"}) == ["dm-alice"]
-    assert "Bob , Alice 6 messages $0.03 1 Mar 2026, 23:30" in words(address(guild="g1"))
-    assert "$0.02" in words(address(person=7))  # the calls that answered Bob
+    assert "Bob , Alice 6 messages 5,040 tokens $0.033 1 Mar 2026, 23:30" in words(
+        address(guild="g1")
+    )
+    assert "$0.017" in words(address(person=7))  # the calls that answered Bob
     assert "No conversation matches" in words(address(person="nobody"))
     with serving(url, ZoneInfo("Asia/Tokyo")) as in_tokyo:
         assert listed(in_tokyo(bot="default", to="2026-03-01")) == []
@@ -102,6 +89,26 @@ def test_a_name_is_found_in_any_case_of_any_alphabet(sync, address):
     sync.add("ru", "Привет", author="Иван Петров")
     assert listed(address(person="émile")) == listed(address(person="ÉMILE")) == ["fr"]
     assert listed(address(person="иван петров")) == ["ru"]
+
+
+def test_a_name_shows_everyone_who_has_it_and_only_their_cost(sync, address):
+    for id, name, cost in [(1, "Jean-Éric Li", 1), (2, "Jean-Éric Li", 2), (3, "Bob", 4)]:
+        sync.add("group", "Hi", author=name, author_id=id)
+        sync.add_usage("group", {"input_tokens": 1, "cost_usd": cost}, author_id=id)
+    shown = words(address(person="JEAN-éric li "))
+    assert "Showing: Jean-Éric Li 1 , Jean-Éric Li 2 Total: 2 model calls, 2 tokens, $3.00" in shown
+    sync.add("other", "Hi", author="Bob")
+    assert listed(address(person="Bob")) == ["other"]  # as `person = 'Bob'` in SQL
+    assert "Not shown, with the same name: Bob 3" in words(address(person="Bob"))
+
+
+@pytest.mark.parametrize("verb", ["rewind", "delete"])
+def test_a_row_has_the_latest_words_that_are_left_and_their_time(sync, address, verb):
+    stored = [
+        sync.add("c", f"*line {n}*", at=datetime(2026, 3, n, tzinfo=UTC)) for n in range(1, 21)
+    ]
+    getattr(sync, verb)("c", *stored[7 : 8 if verb == "rewind" else None])
+    assert re.search(r"\*line 7\* \d+ messages 7 Mar 2026", words(address()))
 
 
 def test_a_row_has_a_short_title_each_person_once_and_no_rewound_words(sync, address):
@@ -118,9 +125,11 @@ def test_a_reply_links_to_what_it_answers(sync, address):
     sync.delete("c", sync.add("c", "Dinner?", message_id=702))
     sync.add("c", "Yes", reply_to=701)
     sync.add("c", "No", reply_to=702)
+    sync.add("c", "Maybe", reply_to=703)  # which may be a message that was stored without its id
     page = address("/conversation", channel="c")
     assert re.search(r'in reply to <a href="[^"]*at=1&[^"]*#m1">#1<', get(page).text)
-    assert "#4 in reply to a message that is not stored" in words(page)
+    assert "#4 in reply to a deleted message" in words(page)
+    assert "#5 in reply to the platform's message 703" in words(page)
 
 
 @pytest.mark.slow
@@ -157,7 +166,7 @@ def test_a_transcript_shows_all_that_is_known(sync, address):
         "Ada 1 Mar 2026, 12:00 · #2",
         'Metadata: lang { "lang": "en" }',
         "Reasoning Ask twice.",
-        "weather ok a Arguments {} Result #5 sunny",
+        "weather a Arguments {} Result #5 sunny",
         "clock error b Arguments {} Result #4 broken",
         "moon no result",
         "claude-haiku-4-5 1,000 in, 100 out $0.0015 2.5 s",
@@ -211,11 +220,36 @@ def test_the_request_is_the_one_that_the_bot_would_make(known, sync, address):
 
 def test_usage_adds_up_by_model_and_person(other_bot, address):
     shown = words(address("/usage", bot="default"))
-    assert "Cost $0.03 without 1 unpriced call Model calls 5" in shown
-    assert "big 2 4k 50.0% 200 $0.03" in shown
-    assert "Alicia 2 1.2k" in shown
+    assert "Cost $0.0333 without 1 unpriced call Model calls 5" in shown
+    assert "big 2 4k 50.0% 200 $0.032" in shown
+    assert "Alicia 42 2 1.2k" in shown
     assert "Model calls 6" in words(address("/usage"))
     assert "Model calls 1 " in words(address("/usage", **{"from": "2026-03-03"}))
+
+
+def test_a_span_ends_today_and_survives_the_choice_of_a_bot(other_bot, address):
+    with on("2026-03-08T12:00Z"):
+        form = get(address("/usage", days=7)).text.partition('class="filters"')[2]
+        kept = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form))
+        shown = words(address("/usage", bot="default", **kept))
+    assert "2 Mar 2026 to 8 Mar 2026" in shown
+    assert "Model calls 3 " in shown
+    [all_time] = links(address("/usage", days=7), "Show all time")
+    assert "Model calls 6" in words(all_time)
+
+
+@pytest.mark.parametrize("path", ["/", "/usage"])
+def test_a_period_that_ends_before_it_begins_can_be_corrected(sync, address, path):
+    page = get(address(path, **{"from": "2026-03-02", "to": "2026-03-01"})).text
+    assert 'name="from" value="2026-03-02"' in page
+    assert 'name="to" value="2026-03-01"' in page
+
+
+def test_the_plain_list_of_a_large_history_does_not_add_up_every_call(known, address, monkeypatch):
+    monkeypatch.setattr("store.db.analytics.conversations._QUICK_TO_ADD", 4)
+    assert "Total" not in words(address())
+    [link] = links(address(), "Add up")
+    assert "Total: 5 model calls, 5,315 tokens, $0.0333" in words(link)
 
 
 def test_empty_and_wrong_pages_say_what_to_do(sync, url, address):
@@ -251,17 +285,3 @@ def test_empty_and_wrong_pages_say_what_to_do(sync, url, address):
 def test_the_benchmark_runs(capsys):
     benchmark.main(["--small=400", "--large=4000", "--rounds=1", "--database=sqlite"])
     assert capsys.readouterr().out.count("x  ") == len(benchmark.PAGES)
-
-
-@pytest.mark.parametrize(
-    "text, query, expected",
-    [
-        ("<b>Running</b> runs", "run", "&lt;b&gt;<mark>Running</mark>&lt;/b&gt; <mark>runs</mark>"),
-        ("**Big** `cats`: 2*3*4", "cat", "Big <mark>cats</mark>: 2*3*4"),
-        ("Cafe\u0301!", "café", "<mark>Cafe\u0301</mark>!"),
-        ("我的记忆力很好", "记忆力", "我的<mark>记忆力</mark>很好"),
-        ("a " * 500 + "end", "end", "…" + "a " * 40 + "<mark>end</mark>"),
-    ],
-)
-def test_a_hit_has_its_words_marked(text, query, expected):
-    assert markup.marked(text, query) == expected

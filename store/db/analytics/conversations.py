@@ -1,58 +1,62 @@
 """The viewer's list of conversations. A page of it costs the same however long the log is."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, func, or_, select, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    func,
+    or_,
+    select,
+    tuple_,
+    union,
+    union_all,
+)
 
-from store.db.analytics.views import Scope
-from store.db.rows import channels, keys, messages, turns
+from store.db.analytics import spending
+from store.db.analytics.selection import Selection
+from store.db.analytics.spending import Spending
+from store.db.analytics.views import log, usage
+from store.db.rows import channels, messages, turns
 
-Order = Literal["newest", "oldest", "longest", "dearest", "title"]
+Order = Literal["newest", "oldest", "longest", "dearest", "tokens", "title"]
 
 PAGE = 25
-# So many messages are counted while a page waits. The longest conversations are left for later.
+# A page waits for this many messages to be counted. Longer conversations are counted afterwards.
 _QUICK_TO_COUNT = 2500
-_FIRST, _LAST = 3, 12  # so many of a channel's messages give its people
+_QUICK_TO_ADD = 10_000  # model calls
+_FIRST, _LAST = 3, 12  # the people shown are those who wrote a channel's first and last messages
 _FEW_BOTS = 50
 _EXCERPT = 200
 
 
-@dataclass(frozen=True)
-class Selection:
-    """Which conversations are wanted. `person` is an id or a name."""
+class ConversationTotals(NamedTuple):
+    """All of a conversation's messages, and those of its model calls that are selected."""
 
-    scope: Scope
-    person: str | None = None
-    guild_id: str | None = None
-    model: str | None = None
+    messages: int
+    spent: Spending
 
 
-class Totals(NamedTuple):
-    """All of a conversation's messages, and those of its model calls that were selected."""
+class ListTotal(NamedTuple):
+    """All the selected calls, and the part of them whose conversation has been deleted."""
 
-    messages: int = 0
-    calls: int = 0
-    cost_usd: float | None = None
-    unpriced_calls: int = 0
+    spent: Spending
+    deleted: Spending
 
 
 @dataclass
-class Conversation:
-    bot: str
-    channel: str
-    title: str | None
-    guild_id: str | None
-    owner_id: str | None
-    is_dm: bool | None
-    active_at: datetime
-    last_seq: int
-    totals: Totals | None = None  # None: it has not been counted
-    people: dict[str, str] = field(default_factory=dict)  # names by id, the last to speak first
+class ListedConversation:
+    channel: Row[Any]
+    last_at: datetime | None  # the time of the message that `last_words` begins
     last_words: str = ""
+    is_last_from_bot: bool = False
+    totals: ConversationTotals | None = None  # None: it has not been counted
+    people: dict[str, str] = field(default_factory=dict)  # names by id, the last to speak first
 
 
 def bots(conn: Connection) -> list[str]:
@@ -64,116 +68,120 @@ def bots(conn: Connection) -> list[str]:
     return sorted(found)
 
 
-def titles(conn: Connection, wanted: Collection[tuple[str, str]]) -> dict[tuple[str, str], str]:
-    """By bot and key, for those of the channels that have one."""
-    named = keys.c.bot.in_({bot for bot, _ in wanted}), keys.c.key.in_({key for _, key in wanted})
-    ids = conn.scalars(select(keys.c.id).where(*named)).all()
-    query = select(channels.c.bot, channels.c.key, channels.c.title).where(channels.c.id.in_(ids))
-    return {(bot, key): title for bot, key, title in conn.execute(query) if title}
-
-
 def page(
-    conn: Connection, wanted: Selection, order: Order, number: int
-) -> tuple[list[Conversation], bool]:
+    conn: Connection, selection: Selection, order: Order, number: int
+) -> tuple[list[ListedConversation], bool]:
     """The conversations on a page, counted from 1, and whether another page follows."""
-    query = select(channels).where(*_conditions(conn, wanted))
-    calls = _selected_calls(conn, wanted)
-    every = bots(conn) if wanted.scope.bot is None and order in ("newest", "oldest") else []
-    if 0 < len(every) <= _FEW_BOTS:  # the index is in order for each bot, and not across them
-        ids = _sorted(query, calls, order).with_only_columns(channels.c.id).limit(number * PAGE + 1)
+    query = select(channels).where(*_conditions(selection))
+    every = bots(conn) if selection.bot is None and order in ("newest", "oldest") else []
+    # The index is in order for each bot, and not across them. So take each bot's first pages.
+    if 0 < len(every) <= _FEW_BOTS and not _depends_on_rows(selection):
+        ids = _sorted(query, selection, order).with_only_columns(channels.c.id)
+        ids = ids.limit(number * PAGE + 1)
         firsts = (select(ids.where(channels.c.bot == bot).subquery()) for bot in every)
         query = select(channels).where(channels.c.id.in_(union_all(*firsts)))
-    query = _sorted(query, calls, order).limit(PAGE + 1).offset((number - 1) * PAGE)
+    query = _sorted(query, selection, order).limit(PAGE + 1).offset((number - 1) * PAGE)
     rows = conn.execute(query).all()
-    return described(conn, rows[:PAGE], wanted), len(rows) > PAGE
+    return _described(conn, rows[:PAGE], selection), len(rows) > PAGE
 
 
-def described(conn: Connection, rows: Sequence[Row[Any]], wanted: Selection) -> list[Conversation]:
-    found = {
-        row.id: Conversation(
-            *(row.bot, row.key, row.title, row.guild_id, row.owner_id, row.is_dm),
-            *(row.active_at, row.last_seq),
-        )
-        for row in rows
-    }
+def total(conn: Connection, selection: Selection, order: Order) -> ListTotal | None:
+    """None for the plain list of a large history, which must not wait for a sum of every call."""
+    is_plain = not selection.is_filtered and order not in ("dearest", "tokens")
+    if is_plain and conn.scalar(select(turns.c.id).offset(_QUICK_TO_ADD).limit(1)):
+        return None
+    parts = spending.grouped(conn, selection, usage.c.channel.is_(None))
+    return ListTotal(Spending.sum(parts.values()), parts.get((True,), Spending()))
+
+
+def quick_totals(
+    conn: Connection, rows: Sequence[Row[Any]], selection: Selection
+) -> dict[int, ConversationTotals]:
+    """The totals of as many of these channels as are quick to count, the shortest first."""
     short, room = [], _QUICK_TO_COUNT
     for row in sorted(rows, key=lambda row: row.last_seq):
         if (room := room - row.last_seq) >= 0:
-            short.append(row.id)
-    for id, counted in totals(conn, short, wanted).items():
-        found[id].totals = counted
-    for id, _seq, role, author, author_id, rewound, text in sorted(_ends(conn, rows), reverse=True):
-        conversation, person = found[id], author_id or author
-        if role == "user" and person and conversation.people.get(person, person) == person:
-            conversation.people[person] = author or person
-        if not rewound:
-            conversation.last_words = conversation.last_words or text.strip()
+            short.append(row)
+    return totals(conn, short, selection)
+
+
+def totals(
+    conn: Connection, rows: Sequence[Row[Any]], selection: Selection
+) -> dict[int, ConversationTotals]:
+    """By the id of each of these channels."""
+    id = messages.c.channel_id
+    counted = select(id, func.count()).where(id.in_([row.id for row in rows])).group_by(id)
+    counts = dict(conn.execute(counted).all())
+    # The comparison tells SQLite that it may start the view's outer join from the channels.
+    here = usage.c.channel.in_([row.key for row in rows]) & (usage.c.channel != "")
+    spent = spending.grouped(conn, selection, usage.c.bot, usage.c.channel, where=here)
+    return {
+        row.id: ConversationTotals(counts.get(row.id, 0), spent.get((row.bot, row.key), Spending()))
+        for row in rows
+    }
+
+
+def _described(
+    conn: Connection, rows: Sequence[Row[Any]], selection: Selection
+) -> list[ListedConversation]:
+    counted = quick_totals(conn, rows, selection)
+    found = {
+        row.id: ListedConversation(row, row.active_at, totals=counted.get(row.id)) for row in rows
+    }
+    last_seqs = _last_spoken(conn, list(found))
+    for said in _first_and_last(conn, last_seqs):
+        listed = found[said.channel_id]
+        if said.seq == last_seqs[said.channel_id]:
+            listed.last_at, listed.last_words = said.sent_at or listed.last_at, said.excerpt
+            listed.is_last_from_bot = said.role == "assistant"
+        key = said.author_id or said.author
+        if said.role == "user" and key and listed.people.get(key, key) == key:
+            listed.people[key] = said.author or key
     return list(found.values())
 
 
-def totals(conn: Connection, ids: Sequence[int], wanted: Selection) -> dict[int, Totals]:
-    said = select(messages.c.channel_id, func.count()).where(messages.c.channel_id.in_(ids))
-    counts = dict(conn.execute(said.group_by(messages.c.channel_id)).all())
-    cost = turns.c.cost_usd
-    used = (
-        select(turns.c.channel_id, func.count(), func.sum(cost), func.count() - func.count(cost))
-        .where(turns.c.channel_id.in_(ids), *_selected_calls(conn, wanted))
-        .group_by(turns.c.channel_id)
+def _last_spoken(conn: Connection, ids: list[int]) -> dict[int, int]:
+    """The seq of each channel's last words from a person or the bot. Rewound ones do not count."""
+    last = (
+        select(messages.c.seq)
+        .where(messages.c.channel_id == channels.c.id, messages.c.rewound.is_(None))
+        .where(messages.c.role.in_(("user", "assistant")), messages.c.text != "")
+        .order_by(messages.c.seq.desc())
+        .limit(1)
     )
-    spent = defaultdict(list, {id: sums for id, *sums in conn.execute(used)})
-    return {id: Totals(counts.get(id, 0), *spent[id]) for id in ids}
+    query = select(channels.c.id, last.scalar_subquery()).where(channels.c.id.in_(ids))
+    return {id: seq or 0 for id, seq in conn.execute(query)}
 
 
-def _ends(conn: Connection, rows: Sequence[Row[Any]]) -> list[tuple[Any, ...]]:
-    """What was said at the start and at the end of each of these channels."""
+def _first_and_last(conn: Connection, last_seqs: dict[int, int]) -> list[Row[Any]]:
+    """The messages at the start of each channel and up to that seq, the latest first."""
     id, seq = messages.c.channel_id, messages.c.seq
-    ends = [id.in_([row.id for row in rows]) & (seq <= _FIRST)]
-    ends += [(id == row.id) & (seq > row.last_seq - _LAST) for row in rows]
-    about = messages.c["role", "author", "author_id", "rewound"]
-    query = select(id, seq, *about, func.substr(messages.c.text, 1, _EXCERPT))
-    said = query.where(or_(*ends), messages.c.role.in_(("user", "assistant")))
-    return [*map(tuple, conn.execute(said))]
+    ends = [id.in_(last_seqs) & (seq <= _FIRST)]
+    ends += [(id == each) & seq.between(last - _LAST + 1, last) for each, last in last_seqs.items()]
+    about = messages.c["role", "author", "author_id", "sent_at"]
+    query = select(id, seq, *about, func.substr(messages.c.text, 1, _EXCERPT).label("excerpt"))
+    return sorted(conn.execute(query.where(or_(*ends))), key=lambda row: -row.seq)
 
 
-def _is_id(conn: Connection, person: str) -> bool:
-    """Names have no index, so they are tried only if nobody has this id."""
-    ids = messages.c.author_id, turns.c.author_id
-    return any(conn.scalar(select(id).where(id == person).limit(1)) for id in ids)
+def _depends_on_rows(selection: Selection) -> bool:
+    """Whether a channel's messages and calls decide if it is listed."""
+    return bool(selection.period.is_limited or selection.people or selection.is_only_of_calls)
 
 
-def _selected_calls(conn: Connection, wanted: Selection) -> list[ColumnElement[bool]]:
-    conditions = wanted.scope.during(turns.c.day, turns.c.called_at)
-    if wanted.model:
-        conditions.append(turns.c.model == wanted.model)
-    if wanted.person and _is_id(conn, wanted.person):
-        conditions.append(turns.c.author_id == wanted.person)
+def _conditions(selection: Selection) -> list[ColumnElement[bool]]:
+    """A conversation is listed if it has a selected message or a selected call."""
+    equal = {"bot": selection.bot, "guild_id": selection.guild_id, "owner_id": selection.owner_id}
+    conditions = [channels.c[name] == value for name, value in equal.items() if value]
+    if _depends_on_rows(selection):
+        having = (
+            select(view.c.bot, view.c.channel).where(selection.covers(view, by_bot_index=False))
+            for view in ([usage] if selection.is_only_of_calls else [usage, log])
+        )
+        conditions.append(tuple_(channels.c.bot, channels.c.key).in_(union(*having)))
     return conditions
 
 
-def _conditions(conn: Connection, wanted: Selection) -> list[ColumnElement[bool]]:
-    equal = {channels.c.bot: wanted.scope.bot, channels.c.guild_id: wanted.guild_id}
-    conditions = [column == value for column, value in equal.items() if value]
-    called = select(turns.c.channel_id).where(*_selected_calls(conn, wanted))
-    during = wanted.scope.during(messages.c.day, messages.c.sent_at)
-    spoke = select(messages.c.channel_id).where(*during)
-    if wanted.model:
-        conditions.append(channels.c.id.in_(called))
-    if person := wanted.person:
-        owned = select(channels.c.id).where(channels.c.owner_id == person).correlate(None)
-        theirs: list[Select[Any]] = [owned.where(channels.c.id.in_(spoke)) if during else owned]
-        if _is_id(conn, person):
-            theirs += [spoke.where(messages.c.author_id == person), called]
-        else:
-            # SQLite lowers only A to Z, so the usual cases of other letters are spelled out.
-            cases = person, person.lower(), person.title(), person.capitalize(), person.upper()
-            theirs.append(spoke.where(func.lower(messages.c.author).in_(map(func.lower, cases))))
-        conditions.append(channels.c.id.in_(union_all(*theirs)))
-    elif during and not wanted.model:
-        conditions.append(channels.c.id.in_(union_all(spoke, called)))
-    return conditions
-
-
-def _sorted(query: Select[Any], calls: list[ColumnElement[bool]], order: Order) -> Select[Any]:
+def _sorted(query: Select[Any], selection: Selection, order: Order) -> Select[Any]:
     newest = channels.c.active_at.desc(), channels.c.id.desc()
     match order:
         case "newest":
@@ -184,10 +192,21 @@ def _sorted(query: Select[Any], calls: list[ColumnElement[bool]], order: Order) 
             name = func.lower(func.coalesce(channels.c.title, channels.c.key))
             return query.order_by(name, *newest)
         case "longest":
-            sums = select(messages.c.channel_id, func.count().label("amount"))
-        case "dearest":
-            sums = select(turns.c.channel_id, func.sum(turns.c.cost_usd).label("amount"))
-            sums = sums.where(*calls)
-    amounts = sums.group_by("channel_id").subquery()
-    query = query.outerjoin(amounts, amounts.c.channel_id == channels.c.id)
-    return query.order_by(amounts.c.amount.desc().nulls_last(), *newest)
+            id = messages.c.channel_id
+            counts = select(id, func.count().label("amount")).group_by(id).subquery()
+            query = query.outerjoin(counts, counts.c.channel_id == channels.c.id)
+            return query.order_by(counts.c.amount.desc().nulls_last(), *newest)
+        case "dearest" | "tokens":
+            tokens = func.coalesce(usage.c.input_tokens, 0) + func.coalesce(
+                usage.c.output_tokens, 0
+            )
+            amounts = func.sum(usage.c.cost_usd).label("dearest"), func.sum(tokens).label("tokens")
+            place = usage.c.bot, usage.c.channel
+            sums = (
+                select(*place, *amounts).where(selection.covers(usage)).group_by(*place).subquery()
+            )
+            same = (sums.c.bot == channels.c.bot) & (sums.c.channel == channels.c.key)
+            largest = (
+                sums.c[name].desc().nulls_last() for name in dict.fromkeys((order, "tokens"))
+            )
+            return query.outerjoin(sums, same).order_by(*largest, *newest)

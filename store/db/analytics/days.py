@@ -7,14 +7,12 @@ zone's clocks changed, and both databases get the same table of offsets inside t
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, Date, DateTime, case, func, literal_column
 
 Step = Literal["day", "week", "month", "year"]
 
-# The longest period, in days, that is drawn in each step.
-_STEPS: dict[Step, int] = {"day": 120, "week": 730, "month": 3700}
 _SQLITE_STARTS = {
     "week": ("-6 days", "weekday 1"),
     "month": ("start of month",),
@@ -24,32 +22,6 @@ _SQLITE_STARTS = {
 _EARLIEST, _LATEST = date(1900, 1, 1), date(2100, 1, 1)
 _DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
-
-
-class Period(NamedTuple):
-    """Both days are included. None: nothing happened, and no day was asked for."""
-
-    first: date | None
-    last: date | None
-
-    @property
-    def step(self) -> Step:
-        days = (self.last - self.first).days + 1 if self.first and self.last else 0
-        return next((step for step, longest in _STEPS.items() if days <= longest), "year")
-
-    def starts(self) -> list[date]:
-        """The first day of each step."""
-        first, last = self
-        if first is None or last is None:
-            return []
-        if self.step == "year":
-            return [date(year, 1, 1) for year in range(first.year, last.year + 1)]
-        if self.step == "month":
-            months = range(first.year * 12 + first.month - 1, last.year * 12 + last.month)
-            return [date(month // 12, month % 12 + 1, 1) for month in months]
-        lead, stride = (first.weekday(), 7) if self.step == "week" else (0, 1)
-        days = range(first.toordinal() - lead, last.toordinal() + 1, stride)
-        return [date.fromordinal(day) for day in days]
 
 
 def shifted(day: date, days: int) -> date:

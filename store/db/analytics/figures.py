@@ -1,15 +1,16 @@
 """The numbers in the report, all from one snapshot."""
 
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, tzinfo
+from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 
 from store.db.analytics import days, spending
-from store.db.analytics.days import Period
+from store.db.analytics.periods import Period
+from store.db.analytics.selection import Selection
 from store.db.analytics.spending import Spending
-from store.db.analytics.views import Scope, dms, log, tools, total, usage
+from store.db.analytics.views import conversations, dms, log, tools, total, usage
 
 LISTED = 8
 EXCERPT = 140
@@ -30,7 +31,7 @@ class BusyChannel(NamedTuple):
     spent: Spending
 
 
-class Tool(NamedTuple):
+class ToolUse(NamedTuple):
     name: str
     calls: int
     errors: int
@@ -52,11 +53,10 @@ class WaitingDm(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Figures:
+class ReportFigures:
     """Series are keyed by the first day of each step. Lists have the most notable first."""
 
     bot: str | None
-    zone: tzinfo
     period: Period
     call_period: Period
     overall: Activity
@@ -66,43 +66,52 @@ class Figures:
     models: dict[str | None, Spending]
     channel_count: int
     channels: list[BusyChannel]
-    tools: list[Tool]
+    tools: list[ToolUse]
     waiting_count: int
     waiting: list[WaitingDm]
+    titles: dict[str, str]  # of the channels in those two lists, by key
 
 
-def gather(conn: Connection, scope: Scope) -> Figures:
-    # SQLite would go channel by channel, and so jump about a table that lies in order of arrival.
-    # To read straight through it is several times faster.
-    all_talk = scope.covers(log, by_bot_index=conn.dialect.name != "sqlite")
-    talk_days, call_days = scope.end_days(conn, log), scope.end_days(conn, usage)
-    period, call_period = scope.period(talk_days + call_days), scope.period(call_days)
+def gather(conn: Connection, selection: Selection) -> ReportFigures:
+    # Messages lie in the file in order of arrival. By the bot's index, SQLite would read them
+    # channel by channel, which is several times slower than reading straight through.
+    all_messages = selection.covers(log, by_bot_index=conn.dialect.name != "sqlite")
+    message_days, call_days = selection.end_days(conn, log), selection.end_days(conn, usage)
+    period = selection.period.bounded_by(message_days + call_days)
+    call_period = selection.period.bounded_by(call_days)
     # Years of imported chat would squeeze a young bot's calls into one bar.
     if call_period.step == period.step:
         call_period = period
-    start = days.start_of(conn, period.step, scope.day_of(conn, log))
-    counted = select(start, *_ACTIVITY).where(all_talk).group_by(start)
+    start = days.start_of(conn, period.step, selection.day_of(conn, log))
+    counted = select(start, *_ACTIVITY).where(all_messages).group_by(start)
     activity: dict[Any, Activity] = {row[0]: Activity(*row[1:]) for row in conn.execute(counted)}
     undated = activity.pop(None, None)
-    series, models = spending.over_time(conn, scope, call_period.step)
-    channel_count, channels = _channels(conn, scope)
-    waiting_count, waiting = _waiting(conn, scope)
-    return Figures(
-        bot=scope.bot,
-        zone=scope.zone,
+    series, models = spending.over_time(conn, selection, call_period.step)
+    channel_count, channels = _channels(conn, selection)
+    waiting_count, waiting = _waiting(conn, selection)
+    return ReportFigures(
+        bot=selection.bot,
         period=period,
         call_period=call_period,
-        overall=Activity(*conn.execute(select(*_ACTIVITY).where(all_talk)).one()),
+        overall=Activity(*conn.execute(select(*_ACTIVITY).where(all_messages)).one()),
         undated_messages=undated.messages if undated else 0,
         activity=activity,
         spending=series,
         models=models,
         channel_count=channel_count,
         channels=channels,
-        tools=_tools(conn, scope),
+        tools=_tools(conn, selection),
         waiting_count=waiting_count,
         waiting=waiting,
+        titles=_titles(conn, selection, [row[0] for row in (*channels, *waiting)]),
     )
+
+
+def _titles(conn: Connection, selection: Selection, keys: list[str]) -> dict[str, str]:
+    query = select(conversations.c.channel, conversations.c.title).where(
+        selection.of_bot(conversations), conversations.c.channel.in_(keys)
+    )
+    return {key: title for key, title in conn.execute(query) if title}
 
 
 def _count_of(column: ColumnElement[Any], value: str) -> ColumnElement[int]:
@@ -113,66 +122,71 @@ _PEOPLE = func.count(log.c.person.distinct())
 _ACTIVITY = func.count(), _count_of(log.c.role, "user"), _count_of(log.c.role, "assistant"), _PEOPLE
 
 
-def _cuts_utc_days(scope: Scope) -> bool:
-    """Whether `tools` and `dms`, which have a UTC day and no time, are too coarse for a scope."""
-    return scope.zone is not UTC and bool(scope.since or scope.until)
+def _cuts_utc_days(selection: Selection) -> bool:
+    """Whether `tools` and `dms`, which have a UTC day and no time, are too coarse for it."""
+    return selection.period.zone is not UTC and selection.period.is_limited
 
 
-def _channels(conn: Connection, scope: Scope) -> tuple[int, list[BusyChannel]]:
-    counts = select(log.c.channel, func.count()).where(scope.covers(log)).group_by(log.c.channel)
+def _channels(conn: Connection, selection: Selection) -> tuple[int, list[BusyChannel]]:
+    counts = (
+        select(log.c.channel, func.count()).where(selection.covers(log)).group_by(log.c.channel)
+    )
     rows = sorted(conn.execute(counts), key=lambda row: (-row[1], row[0]))
 
     def described(key: str, messages: int) -> BusyChannel:
-        who = select(log.c.is_dm, _PEOPLE).where(scope.covers(log), log.c.channel == key)
+        who = select(log.c.is_dm, _PEOPLE).where(selection.covers(log), log.c.channel == key)
         is_dm, people = conn.execute(who.group_by(log.c.is_dm)).one()
-        spent = spending.grouped(conn, scope, where=usage.c.channel == key)[()]
+        spent = spending.grouped(conn, selection, where=usage.c.channel == key)[()]
         return BusyChannel(key, bool(is_dm), messages, people, spent)
 
     return len(rows), [described(*row) for row in rows[:LISTED]]
 
 
-def _tools(conn: Connection, scope: Scope) -> list[Tool]:
+def _tools(conn: Connection, selection: Selection) -> list[ToolUse]:
     query = (
         select(tools.c.name, func.count())
         .add_columns(_count_of(tools.c.status, "error"), _count_of(tools.c.status, "unanswered"))
-        .where(scope.owns(tools), *scope.during(tools.c.day))
+        .where(selection.of_bot(tools), *selection.period.conditions(tools.c.day))
         .group_by(tools.c.name)
     )
-    if _cuts_utc_days(scope):
+    if _cuts_utc_days(selection):
         same = (log.c[name] == tools.c[name] for name in ("bot", "channel", "seq"))
-        query = query.where(*same, scope.covers(log))
-    found = [Tool(*row) for row in conn.execute(query)]
+        query = query.where(*same, selection.covers(log))
+    found = [ToolUse(*row) for row in conn.execute(query)]
     return sorted(found, key=lambda tool: (-tool.failures, -tool.calls, tool.name))
 
 
-def _unanswered(scope: Scope) -> Select[Any, int, Any]:
+def _unanswered(selection: Selection) -> Select[Any, int, Any]:
     """Each DM that waits, with how many messages and the day of the last."""
     waiting = select(dms.c.channel, total(dms.c.unanswered).label("messages"), func.max(dms.c.day))
-    waiting = waiting.where(scope.owns(dms), dms.c.unanswered > 0).group_by(dms.c.channel)
-    if not _cuts_utc_days(scope):
-        return waiting.where(*scope.during(dms.c.day))
+    waiting = waiting.where(selection.of_bot(dms), dms.c.unanswered > 0).group_by(dms.c.channel)
+    if not _cuts_utc_days(selection):
+        return waiting.where(*selection.period.conditions(dms.c.day))
     # The unanswered messages are the last that people wrote, and the log has their times.
     counts = waiting.subquery()
     place = func.row_number().over(partition_by=log.c.channel, order_by=log.c.seq.desc())
     asked = (
         select(log.c.channel, log.c.day, log.c.sent_at, place.label("place"), counts.c.messages)
-        .where(scope.owns(log), log.c.channel == counts.c.channel, log.c.role == "user")
+        .where(selection.of_bot(log), log.c.channel == counts.c.channel, log.c.role == "user")
         .subquery()
     )
     return (
         select(asked.c.channel, func.count(), func.max(asked.c.day))
-        .where(asked.c.place <= asked.c.messages, *scope.during(asked.c.day, asked.c.sent_at))
+        .where(
+            asked.c.place <= asked.c.messages,
+            *selection.period.conditions(asked.c.day, asked.c.sent_at),
+        )
         .group_by(asked.c.channel)
     )
 
 
-def _waiting(conn: Connection, scope: Scope) -> tuple[int, list[WaitingDm]]:
-    query = _unanswered(scope)
+def _waiting(conn: Connection, selection: Selection) -> tuple[int, list[WaitingDm]]:
+    query = _unanswered(selection)
     rows = sorted(conn.execute(query), key=lambda row: (row[2] or date.min, row[0]), reverse=True)
     last_said = (
         select(func.coalesce(log.c.author, log.c.author_id), log.c.sent_at)
         .add_columns(func.substr(log.c.text, 1, EXCERPT + 1))
-        .where(scope.covers(log), log.c.role == "user")
+        .where(selection.covers(log), log.c.role == "user")
         .order_by(log.c.seq.desc())
         .limit(1)
     )

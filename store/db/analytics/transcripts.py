@@ -3,52 +3,68 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from store import providers
 from store.db.directory import id_of
 from store.db.memory import summaries
 from store.db.messages import media
 from store.db.rows import MESSAGES, channels, message_ids, messages, to_message, tool_calls, turns
-from store.providers.parts import Part
+from store.providers.parts import Part, ResultPart
 from store.values import Message
 
 PAGE = 50
 _LEAD_IN = 10  # messages before the one that a link leads to
+_REACH = 50  # a page grows by at most this many messages, to keep calls and results together
 
-_LINES = MESSAGES.add_columns(
-    messages.c.format.label("its_format"),
-    messages.c.rewound.label("is_rewound"),
-    turns.c.label,
-    turns.c.latency_ms,
+_CALL_COLUMNS = ("label", "latency_ms", "first_seq", "dropped", "context_tokens", "system_digest")
+_WITH_DETAILS = MESSAGES.add_columns(
+    *(messages.c[name].label(f"its_{name}") for name in ("rewound", "pinned", "after_seq")),
+    *(turns.c[name].label(f"its_{name}") for name in _CALL_COLUMNS),
 )
 
 
-class Line(NamedTuple):
+class CallDetails(NamedTuple):
+    """What `Usage` leaves out. The request held the messages from `first_seq` to `last_seq`."""
+
+    label: str | None
+    latency_ms: int | None
+    first_seq: int | None
+    dropped: int | None
+    context_tokens: int | None
+    system_digest: str | None
+    last_seq: int | None
+
+
+class TranscriptEntry(NamedTuple):
     """A message, read into its parts."""
 
     message: Message
     parts: list[Part]
-    rewound: bool
-    label: str | None
-    latency_ms: int | None
+    hidden_by: str | None
+    pinned: bool
+    call: CallDetails
 
 
 @dataclass(frozen=True)
 class Transcript:
     """A page of a conversation.
 
-    `answers` has the message that answers each call on the page, by the call's seq and its place
-    among that message's calls. That message may be on a later page. `replied_to` has, by platform
-    id, the seq of each stored message that one on the page replies to.
+    `calls` has the tool calls that are made or answered on the page. `replied_to` has the seq of
+    each known platform id that a message on the page replies to, or None if that one is deleted.
     """
 
-    lines: list[Line]
-    answers: dict[tuple[int, int], Line]
-    replied_to: dict[str, int]
+    entries: list[TranscriptEntry]
+    calls: list[Row[Any]]
+    replied_to: dict[str, int | None]
     has_earlier: bool
     has_later: bool
     summary: Row[Any] | None
+
+
+def hidden_by(rewound: bool | None, seq: int, reset_seq: int) -> str | None:
+    """The verb that took a message out of the model's view, if any did."""
+    return "rewind" if rewound else "reset" if seq <= reset_seq else None
 
 
 def channel_row(conn: Connection, bot: str, key: str) -> Row[Any] | None:
@@ -60,71 +76,102 @@ def page(
 ) -> Transcript:
     """The page that holds `at`, or else lies `after` or `before` a seq, or else the last."""
     seq, here = messages.c.seq, messages.c.channel_id == channel.id
+    seqs = select(seq).where(here)
+    earlier = seqs.order_by(seq.desc())
     if at is not None:
-        earlier = select(seq).where(here, seq < at).order_by(seq.desc()).offset(_LEAD_IN).limit(1)
-        after = (conn.scalar(earlier) or 0) if channel.last_seq > PAGE else 0
+        lead_in = conn.scalar(earlier.where(seq < at).offset(_LEAD_IN).limit(1)) or 0
+        after = _first_call(conn, channel, lead_in + 1) - 1 if channel.last_seq > PAGE else 0
     if after is not None:
-        found = _lines(conn, channel, seq > after, limit=PAGE)
+        following = seqs.where(seq > after).order_by(seq).offset(PAGE - 1).limit(1)
+        first, last = after + 1, max(conn.scalar(following) or channel.last_seq, at or 0)
+        last = _last_result(conn, channel, first, last)
     else:
-        found = _lines(conn, channel, seq < (before or channel.last_seq + 1), limit=PAGE, last=True)
-    first, final = (conn.scalar(select(end(seq)).where(here)) for end in (func.min, func.max))
+        last = before - 1 if before else channel.last_seq
+        first = conn.scalar(earlier.where(seq <= last).offset(PAGE - 1).limit(1)) or 1
+        first = _first_call(conn, channel, first)
+    found = _entries(conn, channel, seq.between(first, last))
     return Transcript(
         found,
-        _answers(conn, channel, found),
+        _calls(conn, channel, found),
         _replied_to(conn, channel, found),
-        has_earlier=bool(found) and found[0].message.seq > first,
-        has_later=bool(found) and found[-1].message.seq < final,
+        has_earlier=bool(found and conn.scalar(seqs.where(seq < first).limit(1))),
+        has_later=bool(found and conn.scalar(seqs.where(seq > last).limit(1))),
         summary=summaries.current(conn, channel.id),
     )
 
 
-def latest(conn: Connection, channel: Row[Any], limit: int | None) -> list[Line]:
+def _first_call(conn: Connection, channel: Row[Any], start: int) -> int:
+    """Moves the start of a page back to the calls whose results it has."""
+    near = tool_calls.c.channel_id == channel.id, tool_calls.c.seq >= start - _REACH
+    earliest = select(func.min(tool_calls.c.seq)).where(*near)
+    while call := conn.scalar(
+        earliest.where(tool_calls.c.seq < start, tool_calls.c.result_seq >= start)
+    ):
+        start = call
+    return start
+
+
+def _last_result(conn: Connection, channel: Row[Any], start: int, end: int) -> int:
+    """Moves the end of a page on to the results of the calls that it has."""
+    near = tool_calls.c.channel_id == channel.id, tool_calls.c.result_seq <= end + _REACH
+    furthest = select(func.max(tool_calls.c.result_seq)).where(*near)
+    while (result := conn.scalar(furthest.where(tool_calls.c.seq.between(start, end))) or 0) > end:
+        end = result
+    return end
+
+
+def latest(conn: Connection, channel: Row[Any], limit: int | None) -> list[TranscriptEntry]:
     """So many of the last visible messages. With no limit, the whole log, hidden ones included."""
     visible = messages.c.rewound.is_(None), messages.c.seq > channel.reset_seq
-    return _lines(conn, channel, *(() if limit is None else visible), limit=limit, last=True)
+    return _entries(conn, channel, *(() if limit is None else visible), limit=limit)
 
 
-def _lines(
-    conn: Connection, channel: Row[Any], *chosen: Any, limit: int | None = None, last: bool = False
-) -> list[Line]:
-    query = _LINES.where(messages.c.channel_id == channel.id, *chosen).limit(limit)
-    rows = conn.execute(query.order_by(messages.c.seq.desc() if last else messages.c.seq)).all()
-    return [_line(row, to_message(channel.key, row)) for row in (rows[::-1] if last else rows)]
-
-
-def _line(row: Row[Any], message: Message) -> Line:
-    parts = providers.parts_of(message.content, row.its_format)
-    return Line(message, parts, bool(row.is_rewound), row.label, row.latency_ms)
-
-
-def whole(conn: Connection, channel: Row[Any], seq: int) -> Line | None:
-    """One message with the data of its attachments, which other lines only describe."""
-    query = _LINES.where(messages.c.channel_id == channel.id, messages.c.seq == seq)
+def whole(conn: Connection, channel: Row[Any], seq: int) -> TranscriptEntry | None:
+    """One message with the data of its attachments, which other entries only describe."""
+    query = _WITH_DETAILS.where(messages.c.channel_id == channel.id, messages.c.seq == seq)
     if (row := conn.execute(query).first()) is None:
         return None
-    return _line(row, *media.whole(conn, channel.bot, [to_message(channel.key, row)]))
+    return _entry(channel, row, *media.whole(conn, channel.bot, [to_message(channel.key, row)]))
 
 
-def _replied_to(conn: Connection, channel: Row[Any], shown: list[Line]) -> dict[str, int]:
-    wanted = {line.message.reply_to for line in shown} - {None}
-    query = select(message_ids.c.message_id, messages.c.seq).where(
-        message_ids.c.channel_id == channel.id,
-        message_ids.c.message_id.in_(wanted),
-        messages.c.channel_id == channel.id,
-        messages.c.seq == message_ids.c.seq,
+def _entries(
+    conn: Connection, channel: Row[Any], *chosen: ColumnElement[bool], limit: int | None = None
+) -> list[TranscriptEntry]:
+    query = _WITH_DETAILS.where(messages.c.channel_id == channel.id, *chosen)
+    rows = conn.execute(query.order_by(messages.c.seq.desc()).limit(limit)).all()
+    return [_entry(channel, row, to_message(channel.key, row)) for row in reversed(rows)]
+
+
+def _entry(channel: Row[Any], row: Row[Any], message: Message) -> TranscriptEntry:
+    call = {name: getattr(row, f"its_{name}") for name in _CALL_COLUMNS}
+    return TranscriptEntry(
+        message,
+        providers.parts_of(message.content, message.format),
+        hidden_by(row.its_rewound, message.seq, channel.reset_seq),
+        bool(row.its_pinned),
+        CallDetails(**call, last_seq=row.its_after_seq),
     )
+
+
+def _replied_to(
+    conn: Connection, channel: Row[Any], shown: list[TranscriptEntry]
+) -> dict[str, int | None]:
+    wanted = {entry.message.reply_to for entry in shown} - {None}
+    ids = message_ids.c
+    same = (messages.c.channel_id == ids.channel_id) & (messages.c.seq == ids.seq)
+    query = select(ids.message_id, messages.c.seq).outerjoin_from(message_ids, messages, same)
+    query = query.where(ids.channel_id == channel.id, ids.message_id.in_(wanted))
     return dict(conn.execute(query).all())
 
 
-def _answers(conn: Connection, channel: Row[Any], shown: list[Line]) -> dict[tuple[int, int], Line]:
-    known = {line.message.seq: line for line in shown}
-    calls = conn.execute(
-        select(tool_calls.c.seq, tool_calls.c.position, tool_calls.c.result_seq).where(
-            tool_calls.c.channel_id == channel.id,
-            tool_calls.c.seq.in_(known),
-            tool_calls.c.result_seq.is_not(None),
-        )
-    ).all()
-    if later := {call.result_seq for call in calls} - known.keys():
-        known |= {at.message.seq: at for at in _lines(conn, channel, messages.c.seq.in_(later))}
-    return {(seq, place): known[answer] for seq, place, answer in calls if answer in known}
+def _calls(conn: Connection, channel: Row[Any], shown: list[TranscriptEntry]) -> list[Row[Any]]:
+    seqs = [entry.message.seq for entry in shown]
+    query = select(*tool_calls.c["seq", "position", "call_id", "name", "status", "result_seq"])
+    query = query.where(tool_calls.c.channel_id == channel.id).order_by(*tool_calls.primary_key)
+    found = [*conn.execute(query.where(tool_calls.c.seq.in_(seqs)))]
+    # A result that came very late has its call on an earlier page. That takes a longer search.
+    results = sum(isinstance(part, ResultPart) for entry in shown for part in entry.parts)
+    if results > sum(call.result_seq in seqs for call in found):
+        earlier = query.where(tool_calls.c.seq < seqs[0], tool_calls.c.result_seq.in_(seqs))
+        found[:0] = conn.execute(earlier)
+    return found

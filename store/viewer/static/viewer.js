@@ -26,9 +26,11 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-// A search may lead to words in a long result, which would otherwise stay folded.
+// Open at the word that was searched for, or at the latest message. Going back keeps its place.
 window.addEventListener("load", () => {
-  for (const long of document.querySelectorAll(":target .long")) long.open = true;
+  if (performance.getEntriesByType("navigation")[0]?.type !== "navigate") return;
+  document.querySelector(".message mark")?.scrollIntoView({ block: "center" });
+  document.querySelector("[data-start]")?.scrollIntoView();
 });
 
 // One at a time, so that the bot's database is not asked for many long counts at once.
