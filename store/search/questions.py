@@ -71,7 +71,8 @@ class Meaning(NamedTuple):
 class Question(NamedTuple):
     words: list[Word]
     dates: list[Group]
-    meaning: Meaning | None = None
+    as_entry: str  # the terms that a message with the same text has
+    meaning: Meaning | None
 
     @property
     def groups(self) -> list[Group]:
@@ -102,7 +103,8 @@ def read(text: str, meaning: Meaning | None = None) -> Question:
         Word(forms, terms.SPEAKER + term, 0.5 / len(grammar) if term in grammar else 1)
         for forms, term in by_forms.items()
     ]
-    return Question(words, _dates(terms.fold(text)), meaning)
+    as_entry = " ".join(terms.split(text, characters=True))
+    return Question(words, _dates(terms.fold(text)), as_entry, meaning)
 
 
 def without_names(text: str, authors: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from statistics import median_low
 from typing import NamedTuple
 
@@ -26,7 +27,9 @@ _QUESTION_FACTOR = 0.85  # a question is less likely to hold the answer itself
 _NAMED_FACTOR = 1.7  # for being by a speaker, or from a date, that the question names
 _NAMED_WEIGHT = 0.3  # what that is worth without any word, compared with a word as rare
 _LONG = 100  # terms. Beyond this, a message holds more and more words by chance.
-_MEANING_WEIGHT = 0.7  # of the nearest meaning, compared with the best match by words
+_MEANING_WEIGHT = 1.0  # of the nearest meaning, compared with holding every word of the question
+_SAME_MEANING = 0.98
+_MEANING_EVERY = 3  # every third hit is the nearest by meaning alone, whatever its words
 _SPEAKERS_PER_TEXT = 3  # "I am vegan" is news from each person, but "+1" soon is not
 
 
@@ -49,9 +52,11 @@ class Relevance:
     """
 
     def __init__(self, question: Question, postings: Mapping[Group, list[int]], seqs: range):
+        self._asked = question.as_entry
         self._postings = postings
         self._seqs = seqs
         self._words: list[_Clue] = []
+        self._all_words = 0.0  # the weight of the question's words, even of those nobody used
         speakers: list[Group] = []
         for word in question.words:
             forms: list[Group] = [(form,) for form in word.forms]
@@ -60,6 +65,9 @@ class Relevance:
                 # A speaker's name in a text mostly just addresses them.
                 as_topic = written / (written + self._count(speakers[-1:]))
                 self._words.append(self._clue(forms, word.weight * as_topic))
+                self._all_words += self._words[-1].weight
+            elif not self._count(speakers[-1:]):
+                self._all_words += word.weight * math.log(1 + len(seqs))
         self._speakers_and_dates = [
             self._clue(groups, _NAMED_WEIGHT)
             for groups in (speakers, question.dates)
@@ -92,22 +100,34 @@ class Relevance:
     def best(
         self, entries: Mapping[int, str], similarity: Mapping[int, float], limit: int
     ) -> list[int]:
-        shortlist = _Shortlist(entries)
+        shortlist = _Shortlist(entries, self._asked)
         scores = dict.fromkeys(shortlist.terms, 0.0)
         for clue in self._words:
             for seq, share in shortlist.with_neighbours(shortlist.holding(clue)).items():
                 scores[seq] += clue.weight * share
-        weight = _MEANING_WEIGHT * (max(scores.values(), default=0) or 1)
-        for seq, share in shortlist.with_neighbours(_closeness(similarity, scores)).items():
+        weight = _MEANING_WEIGHT * (self._all_words or 1)
+        closeness = _closeness(similarity, scores)
+        for seq, share in shortlist.with_neighbours(closeness).items():
             scores[seq] += weight * share
-        for seq, found in shortlist.terms.items():
+        ranked = shortlist.without_copies(self._in_order(scores, shortlist))
+        # Many weak matches by words, or their neighbours, must not push out the nearest meanings.
+        by_meaning = {seq: weight * closeness[seq] for seq in ranked if seq in closeness}
+        nearest = iter(self._in_order(by_meaning, shortlist))
+        for place in range(_MEANING_EVERY - 1, min(limit, len(ranked)), _MEANING_EVERY):
+            for seq in islice((each for each in nearest if each not in ranked[:place]), 1):
+                ranked.insert(place, ranked.pop(ranked.index(seq)))
+        return ranked[:limit]
+
+    def _in_order(self, scores: Mapping[int, float], shortlist: "_Shortlist") -> list[int]:
+        """Best first, once speakers, dates and question marks have counted too."""
+        final = dict(scores)
+        for seq in scores:
             for clue in self._speakers_and_dates:
-                if clue.is_in(found):
-                    scores[seq] = (scores[seq] + clue.weight) * _NAMED_FACTOR
-            if terms.ASKS in found:
-                scores[seq] *= _QUESTION_FACTOR
-        ranked = (seq for seq in _best(scores, len(scores)) if scores[seq])
-        return shortlist.without_copies(ranked)[:limit]
+                if clue.is_in(shortlist.terms[seq]):
+                    final[seq] = (final[seq] + clue.weight) * _NAMED_FACTOR
+            if terms.ASKS in shortlist.terms[seq]:
+                final[seq] *= _QUESTION_FACTOR
+        return [seq for seq in _best(final, len(final)) if final[seq]]
 
     def _clue(self, groups: list[Group], weight: float) -> _Clue:
         rarity = math.log(1 + len(self._seqs) / self._count(groups))
@@ -127,7 +147,8 @@ class Relevance:
 class _Shortlist:
     """The entries that may be recalled, by seq: those with words, and no system prompt."""
 
-    def __init__(self, entries: Mapping[int, str]) -> None:
+    def __init__(self, entries: Mapping[int, str], asked: str) -> None:
+        self._asked = asked
         self._entries = entries
         self._texts = {seq: terms.of_text(entry) for seq, entry in entries.items()}
         self._copies = Counter(self._texts.values())
@@ -151,6 +172,8 @@ class _Shortlist:
         shares = dict(own)
         for seq, share in own.items():
             neighbours = _NEIGHBOURS_OF_QUESTION if terms.ASKS in self.terms[seq] else _NEIGHBOURS
+            if self._texts[seq] == self._asked:  # the question itself: only its answer can help
+                neighbours = {1: neighbours[1]}
             share /= self._copies[self._texts[seq]]  # or their neighbours would fill the hits
             for distance, part in neighbours.items():
                 if seq + distance in self.terms and share * part > shares.get(seq + distance, 0):
@@ -173,10 +196,13 @@ def _closeness(similarity: Mapping[int, float], candidates: Iterable[int]) -> di
     own = {seq: similarity[seq] for seq in candidates if seq in similarity}
     if not own:
         return {}
-    highest = max(own.values())
+    # The question itself is often in the channel, and must not make all the rest look distant.
+    others = [each for each in own.values() if 0 < each < _SAME_MEANING]
     usual = max(0, median_low(set(similarity.values())))
+    highest = max(others, default=1)
     floor = usual if usual < highest else 0
-    return {seq: (each - floor) / (highest - floor) for seq, each in own.items() if each > floor}
+    scaled = {seq: (each - floor) / (highest - floor) for seq, each in own.items()}
+    return {seq: min(each, 1) for seq, each in scaled.items() if each > 0}
 
 
 def _best(scores: Mapping[int, float], limit: int) -> list[int]:
