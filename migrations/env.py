@@ -10,6 +10,7 @@ from store.db.analytics import access
 from store.db.engine import address, schema, sharing, waiting
 from store.db.engine.backend import Link
 from store.db.erasure import rewriting
+from store.db.messages import function
 from store.models import Model
 
 TIMEOUT = 600
@@ -38,13 +39,15 @@ def migrate(conn: Connection) -> None:
     sharding.prepare_migration(conn)
     found = schema.revision(conn)
     context.run_migrations()
+    if found != schema.revision(conn) == schema.revisions()[-1]:
+        function.install(conn)
     if found and found != schema.revision(conn) == schema.revisions()[-1]:
         rewriting.owe(conn)  # an older release may have removed text without noting it
 
 
 def connect_and_migrate() -> None:
     def lock_and_migrate(link: Link) -> None:
-        link.allow(TIMEOUT, TIMEOUT)
+        link.set_time_limits(TIMEOUT, TIMEOUT)
         with link.migrating():
             migrate(link.conn)
 

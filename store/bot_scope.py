@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -16,7 +17,6 @@ from store import drafts, inputs
 from store.context import tokens
 from store.db.engine import address
 from store.db.engine.database import Calls, Database
-from store.db.engine.transactions import transaction
 from store.db.engine.waiting import Pending
 from store.db.messages import appends
 from store.errors import InvalidInputError
@@ -79,17 +79,12 @@ class BotScope:
         operation: Callable[[Connection, str, list[MessageDraft]], T],
         turn: ModelCall | None = None,
     ) -> Pending[T]:
-        """Draft these bodies outside the write lock, and hand the drafts to an operation.
+        """Draft these bodies outside the write lock, and hand the drafts to a transaction.
 
         Give the `turn` if drafting prices one.
         """
-
-        def prepare() -> list[MessageDraft]:
-            tokens.wait()
-            return draft()
-
         return self.on(key).write_prepared(
-            prepare,
+            partial(_when_counting_works, draft),
             lambda conn, batch: operation(conn, self.bot, batch),
             slow=self._is_slow(bodies, turn),
         )
@@ -101,10 +96,20 @@ class BotScope:
         draft: Callable[[], list[MessageDraft]],
         turn: ModelCall | None = None,
     ) -> Pending[list[Message]]:
-        """Just store the drafts. A burst of small calls on a channel shares its statements."""
-        if self._is_slow(bodies, turn):
-            return self.append(key, bodies, draft, appends.append, turn)
-        return self.on(key).write_autocommit(draft, _append_each, self.bot)
+        """Just store the drafts. A burst of calls on a channel shares its statements."""
+        prepare, slow = partial(_when_counting_works, draft), self._is_slow(bodies, turn)
+        return self.on(key).write_autocommit(prepare, appends.append_each, self.bot, slow=slow)
+
+    def add_reply(
+        self,
+        key: str,
+        body: ParsedMessage,
+        draft: Callable[[], list[MessageDraft]],
+        turn: ModelCall,
+    ) -> Pending[Message]:
+        """As `add`, for one reply."""
+        prepare, slow = partial(_when_counting_works, draft), self._is_slow([body], turn)
+        return self.on(key).write_autocommit(prepare, appends.append_replies, self.bot, slow=slow)
 
     def _is_slow(self, bodies: Sequence[ParsedMessage], turn: ModelCall | None) -> bool:
         return not drafts.is_quick(*bodies) or bool(turn and not self.prices.is_quick(turn))
@@ -121,8 +126,6 @@ class BotScope:
         return turn
 
 
-def _append_each(
-    conn: Connection, bot: str, batches: list[list[MessageDraft]]
-) -> list[list[Message]]:
-    with transaction(conn):
-        return appends.append_each(conn, bot, batches)
+def _when_counting_works(draft: Callable[[], list[MessageDraft]]) -> list[MessageDraft]:
+    tokens.wait()
+    return draft()

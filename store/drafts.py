@@ -48,7 +48,7 @@ def draft(
 
 
 def read_all(
-    given: Iterable[Any], now: datetime, format: str | None = None
+    given: Iterable[Any], now: datetime, format: str | None, author_id: str | None
 ) -> list[tuple[ParsedMessage, dict[str, Any]]]:
     """Each message that is not blank, with what `draft` should know of it besides.
 
@@ -62,16 +62,23 @@ def read_all(
             found += (
                 (
                     providers.read_content(m.role, m.content),
-                    {"author": m.author, "author_id": m.author_id, "at": m.at},
+                    {"author": m.author, "author_id": _author(m, author_id), "at": m.at},
                 )
                 for m in run
             )
         else:
             said = providers.read_transcript(list(run), format)
-            found += ((body, {"at": now, "turn": turn}) for body, turn in said)
+            for body, turn in said:
+                author = author_id if body.role == "user" else None
+                found.append((body, {"at": now, "turn": turn, "author_id": author}))
     return [
         (body, more) for body, more in found if more.get("turn") or not providers.is_blank(body)
     ]
+
+
+def _author(message: Message, default: str | None) -> str | None:
+    is_nameless = message.role == "user" and not (message.author_id or message.author)
+    return default if is_nameless else message.author_id
 
 
 def is_quick(*bodies: ParsedMessage) -> bool:
@@ -83,25 +90,48 @@ def _length(body: ParsedMessage) -> int:
     return len(body.text) if body.blocks is None else len(str(body.blocks))
 
 
-def stored(draft: MessageDraft, seq: int) -> Message:
-    body = draft.body
+def row_of(draft: MessageDraft) -> dict[str, Any]:
+    """Its columns of `history_messages`, but for those that depend on its place."""
+    body, turn = draft.body, draft.turn
+    return {
+        "role": body.role,
+        "author_id": draft.author_id,
+        "author": draft.author,
+        "message_id": draft.message_id,
+        "reply_to": draft.reply_to,
+        "sent_at": draft.at,
+        "tokens": draft.tokens,
+        "tokens_estimated": draft.tokens_estimated,
+        "after_seq": draft.basis and draft.basis.last_seq,
+        "fingerprint": draft.fingerprint,
+        "format": body.format,
+        "text": body.text,
+        "blocks": draft.blocks_json,
+        "metadata": draft.metadata_json,
+        "stop_reason": turn and turn.stop_reason,
+        "response_id": turn and turn.response_id,
+    }
+
+
+def stored(draft: MessageDraft, seq: int, question_seq: int | None = None) -> Message:
+    body, turn = draft.body, draft.turn
     return Message(
-        draft.channel,
-        seq,
-        body.role,
-        body.text,
-        body.text if body.blocks is None else body.blocks,
-        draft.author,
-        draft.author_id,
-        draft.message_id,
-        draft.reply_to,
-        draft.at,
-        None,
-        draft.tokens,
-        draft.tokens_estimated,
-        draft.turn.usage if draft.turn else None,
-        None if draft.metadata_json is None else json.loads(draft.metadata_json),
-        draft.turn.stop_reason if draft.turn else None,
-        draft.turn.response_id if draft.turn else None,
-        body.format,
+        channel=draft.channel,
+        seq=seq,
+        role=body.role,
+        text=body.text,
+        content=body.text if body.blocks is None else body.blocks,
+        author=draft.author,
+        author_id=draft.author_id,
+        message_id=draft.message_id,
+        reply_to=draft.reply_to,
+        at=draft.at,
+        tokens=draft.tokens,
+        tokens_estimated=draft.tokens_estimated,
+        usage=turn.usage if turn else None,
+        metadata=None if draft.metadata_json is None else json.loads(draft.metadata_json),
+        stop_reason=turn.stop_reason if turn else None,
+        response_id=turn.response_id if turn else None,
+        format=body.format,
+        question_seq=question_seq,
     )

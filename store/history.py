@@ -127,10 +127,19 @@ class HistoryStore:
         return stored[0] if stored else None
 
     async def add_messages(
-        self, channel: Id, messages: Iterable[Any], *, format: str | None = None
+        self,
+        channel: Id,
+        messages: Iterable[Any],
+        *,
+        author_id: Id | None = None,
+        format: str | None = None,
     ) -> list[Message]:
-        """Store messages in one provider's request form, all or none. Blank ones are left out."""
-        key, found = inputs.key(channel), drafts.read_all(messages, datetime.now(UTC), format)
+        """Store messages in one provider's request form, all or none. Blank ones are left out.
+
+        `author_id` is who wrote the user's messages among them.
+        """
+        key, person = inputs.key(channel), inputs.optional_id(author_id, "author_id")
+        found = drafts.read_all(messages, datetime.now(UTC), format, person)
         made = [details["turn"] for _, details in found if details.get("turn")]
 
         def draft() -> list[MessageDraft]:
@@ -160,7 +169,7 @@ class HistoryStore:
         `model` is for a response that names none, and is by default the context's.
 
         If `message_id` was seen before, this gives the message that has it and adds no other. If
-        the context's channel has been erased since, only the usage is kept, and `seq` is 0.
+        its question or its channel has been erased since, only the usage is kept, and `seq` is 0.
         """
         append = replies.appender(
             self.scope, channel, context, author, message_id, reply_to, label, latency_ms
@@ -195,7 +204,10 @@ class HistoryStore:
     async def add_tool_result(
         self, channel: Id, call_id: str, content: Any, *, is_error: bool = False
     ) -> Message:
-        """Store the result of the nearest open call with this id."""
+        """Store the result of the nearest open call with this id.
+
+        If the call has been erased meanwhile, nothing is stored and `seq` is 0.
+        """
         key, now = inputs.key(channel), datetime.now(UTC)
         body = providers.tool_result(call_id, content, is_error)
         [stored] = await self.scope.add(key, [body], lambda: [drafts.draft(key, body, at=now)])

@@ -6,7 +6,7 @@ import math
 import re
 from collections import deque
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from enum import Enum
@@ -28,6 +28,8 @@ MAX_COUNT = 2**31 - 1
 _INT_ID_LIMIT = 10 ** (MAX_ID_LENGTH - 1)
 _MAX_INT_BITS = 14_280  # 4,300 digits
 _SURELY_SMALL = MAX_MESSAGE_BYTES // 4  # in characters
+# A response may hold its content twice, and only one copy is stored.
+_SURELY_TOO_LARGE = MAX_MESSAGE_BYTES * 5 // 2
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _ROLES = get_args(Role)
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?")
@@ -157,45 +159,68 @@ def within_size(text: str, what: str) -> str:
         len(text) > MAX_MESSAGE_BYTES
         or len(text.encode(errors="surrogatepass")) > MAX_MESSAGE_BYTES
     ):
-        raise InvalidInputError(
-            f"{what} is larger than the limit of {MAX_MESSAGE_BYTES // 10**6} MB. "
-            "Keep it elsewhere, and store a link to it."
-        )
+        raise _too_large(what)
     return text
+
+
+def _too_large(what: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"{what} is larger than the limit of {MAX_MESSAGE_BYTES // 10**6} MB. "
+        "Keep it elsewhere, and store a link to it."
+    )
 
 
 def plain(
     value: object, what: str, depth: int = 0, *, own: bool = False, binary: Container[str] = ()
 ) -> Any:
-    """A clean copy of `value` made of JSON's types.
+    """A clean copy of one message's `value`, made of JSON's types.
 
     A pydantic model becomes what an SDK would send for it, or keeps its defaults if it is the
     caller's `own` data. Bytes become base64 under the keys in `binary`, and are refused elsewhere.
     """
-    if isinstance(value, str):
-        return clean(value if len(value) < _SURELY_SMALL else within_size(value, what))
-    if value is None:
-        return None
-    if isinstance(value, int):
-        if value.bit_length() > _MAX_INT_BITS:
-            raise InvalidInputError(f"{what} holds a number too long for Python to write as JSON.")
-        return value
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            raise InvalidInputError(f"{what} holds NaN or infinity, which JSON cannot express.")
-        return value
-    if depth >= MAX_DEPTH:
-        raise InvalidInputError(f"{what} is nested deeper than the limit of {MAX_DEPTH} levels.")
-    if isinstance(value, (list, tuple, deque)):
-        return [plain(item, what, depth + 1, own=own, binary=binary) for item in value]
-    if isinstance(value, (dict, Mapping)):
-        return {
-            clean(key) if type(key) is str else _key(key, what): plain(
-                _base64(item) if key in binary else item, what, depth + 1, own=own, binary=binary
+    return _Copier(what, own, binary).copy(value, depth)
+
+
+@dataclass(slots=True)
+class _Copier:
+    """It counts as it goes, so that a huge value is refused before it has filled the memory."""
+
+    what: str
+    own: bool
+    binary: Container[str]
+    characters: int = 0
+
+    def copy(self, value: object, depth: int) -> Any:
+        what = self.what
+        if isinstance(value, str):
+            self.characters += len(value)
+            if self.characters > _SURELY_TOO_LARGE:
+                raise _too_large(what)
+            return clean(value if len(value) < _SURELY_SMALL else within_size(value, what))
+        if value is None or isinstance(value, (int, float)):
+            return value and _number(value, what)
+        if depth >= MAX_DEPTH:
+            raise InvalidInputError(
+                f"{what} is nested deeper than the limit of {MAX_DEPTH} levels."
             )
-            for key, item in value.items()
-        }
-    return plain(_simpler(value, what, own), what, depth, own=own, binary=binary)
+        if isinstance(value, (list, tuple, deque)):
+            return [self.copy(item, depth + 1) for item in value]
+        if isinstance(value, (dict, Mapping)):
+            return {
+                clean(key) if type(key) is str else _key(key, what): self.copy(
+                    _base64(item) if key in self.binary else item, depth + 1
+                )
+                for key, item in value.items()
+            }
+        return self.copy(_simpler(value, what, self.own), depth)
+
+
+def _number(value: float, what: str) -> float:
+    if isinstance(value, int) and value.bit_length() > _MAX_INT_BITS:
+        raise InvalidInputError(f"{what} holds a number too long for Python to write as JSON.")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InvalidInputError(f"{what} holds NaN or infinity, which JSON cannot express.")
+    return value
 
 
 def _base64(value: object, *, inner: bool = False) -> object:

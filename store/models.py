@@ -111,7 +111,7 @@ class ChannelRow(Model):
         _partial_index(
             "history_channels_unindexed",
             "bot",
-            where="last_seq > 0 AND (indexed_seq < last_seq OR index_version <> 2)",
+            where="last_seq > 0 AND (indexed_seq < last_seq OR terms_version <> 2)",
         ),
     )
 
@@ -127,7 +127,7 @@ class ChannelRow(Model):
     reset_seq: Mapped[int] = mapped_column(server_default="0")
     # Messages up to here are in the search index, as made by this version of the procedure.
     indexed_seq: Mapped[int] = mapped_column(server_default="0")
-    index_version: Mapped[int] = mapped_column(server_default="0")
+    terms_version: Mapped[int] = mapped_column(server_default="0")
     # JSON: where MessageHistory's pruning stands. Numbers only, so erasure can leave it.
     pruning: Mapped[str | None]
     # JSON: how many times our count each model counts here. `context.ratios.Known` reads it.
@@ -143,6 +143,8 @@ class ChannelRow(Model):
     origin_key: Mapped[str | None]
     # `last_seq` at the latest `rewind`. While it is NULL, a new reply need not look for one.
     rewound_seq: Mapped[int | None]
+    # Changes with every write and every lock, so that a writer can tell that its view is stale.
+    version: Mapped[int] = mapped_column(server_default="0")
     # For a fork: from whose channel it has its title, and its metadata. NULL once replaced.
     title_from: Mapped[str | None]
     metadata_from: Mapped[str | None]
@@ -334,7 +336,7 @@ class TurnRow(Model):
 
 
 class AskerRow(Model):
-    """Who asked one of the last questions of a channel that `delete_channel` has just removed.
+    """Who asked a question that `delete` or `delete_channel` has just removed.
 
     A reply that was still on its way is counted for that person, unless they are forgotten first.
     """
@@ -344,8 +346,24 @@ class AskerRow(Model):
     channel_id: Mapped[int] = mapped_column(primary_key=True)
     seq: Mapped[int] = mapped_column(primary_key=True)
     bot: Mapped[str]
-    author_id: Mapped[str]
+    author_id: Mapped[str]  # empty if the question named nobody
     deleted_at: Mapped[datetime]
+
+
+class ErasureRow(Model):
+    """A channel in which something was erased lately, so a result or a reply may still be coming.
+
+    The row holds no text and names nobody. It is ignored after a few hours, and then deleted.
+    """
+
+    __tablename__ = "history_erasures"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)  # of the bot and the channel's key
+    channel_id: Mapped[int]  # the channel may be gone
+    last_seq: Mapped[int]  # the channel's, at `noted_at`
+    question_seq: Mapped[int | None]  # the erased question that the bot was working on
+    stage: Mapped[str]  # how far that has got: question, call, result, or the last reply
+    noted_at: Mapped[datetime]
 
 
 class RatioRow(Model):

@@ -8,7 +8,6 @@ from store import drafts, inputs
 from store.bot_scope import BotScope
 from store.context.view import Context, attach, check_context
 from store.db.engine.waiting import Pending
-from store.db.messages import appends
 from store.sizes import body_tokens
 from store.values import Id, Message, MessageDraft, ModelCall, ParsedMessage
 
@@ -47,7 +46,7 @@ def appender(
                 turn.ratio_update = None  # our own count says nothing about the model's
             return [reply]
 
-        return scope.append(key, [body], draft, appends.append_reply, turn)
+        return scope.add_reply(key, body, draft, turn)
 
     return append
 

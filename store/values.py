@@ -190,8 +190,16 @@ class ReplyBasis(NamedTuple):
 
     channel_id: int | None
     last_seq: int
-    question_seq: int | None  # of its last user message, if that names its author
-    newest_seq: int | None = None  # of the messages that it showed
+    question_seq: int | None
+    newest_seq: int | None  # of the messages that it showed
+    made_at: datetime
+    # These are stored with the model call. `TurnRow` explains them.
+    first_seq: int | None
+    dropped: int
+    context_tokens: int
+    system_digest: str | None
+    token_ratio: float
+    summary_seq: int | None
 
 
 @dataclass(slots=True)
@@ -214,6 +222,7 @@ class MessageDraft:
     basis: ReplyBasis | None = None
     fingerprint: str | None = None
     turn: ModelCall | None = None
+    usage_only: bool = False  # count its model call, and store no message
 
     @property
     def characters(self) -> int:

@@ -1,5 +1,11 @@
 """Whom a reply answers, pinned messages, and what each model call was shown"""
 
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import context, op
 
@@ -22,21 +28,28 @@ def upgrade() -> None:
     add_questions()
     add_whose()
     add_pins()
+    add_erasures()
+    add_versions()
     index_user_messages()
     add_call_details()
+    link_old_replies()
     add_facts()
     add_vectors()
     expect_search_version(2)
     extend_views()
+    stop_older_releases()
 
 
 def downgrade() -> None:
+    rename_channel_column("terms_version", "index_version")
     restore_views()
     expect_search_version(1)
     drop_vectors()
     drop_facts()
     drop_call_details()
     op.drop_index("history_messages_user", "history_messages")
+    drop_versions()
+    drop_erasures()
     drop_pins()
     drop_whose()
     drop_questions()
@@ -74,6 +87,45 @@ def drop_whose() -> None:
     op.drop_column("history_channels", "metadata_from")
     op.drop_column("history_channels", "title_from")
     op.drop_column("history_messages", "asker_id")
+
+
+def add_erasures() -> None:
+    op.create_table(
+        "history_erasures",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("channel_id", sa.BigInteger(), nullable=False),
+        sa.Column("last_seq", sa.BigInteger(), nullable=False),
+        sa.Column("question_seq", sa.BigInteger()),
+        sa.Column("stage", sa.Text(), nullable=False),
+        sa.Column("noted_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name="history_erasures_pkey"),
+    )
+
+
+def drop_erasures() -> None:
+    op.drop_table("history_erasures")
+
+
+def add_versions() -> None:
+    version = sa.Column("version", sa.BigInteger(), server_default="0", nullable=False)
+    op.add_column("history_channels", version)
+
+
+def drop_versions() -> None:
+    if op.get_context().dialect.name == "postgresql":
+        op.execute("DROP FUNCTION IF EXISTS history_append")
+    op.drop_column("history_channels", "version")
+
+
+def stop_older_releases() -> None:
+    """A process of the last release may still be running. It would store replies that answer
+    nobody, and its erasures would miss the new tables. It reads this column before it changes any
+    channel, so with another name it gets an error instead."""
+    rename_channel_column("index_version", "terms_version")
+
+
+def rename_channel_column(old: str, new: str) -> None:
+    op.execute(f"ALTER TABLE history_channels RENAME COLUMN {old} TO {new}")
 
 
 def add_pins() -> None:
@@ -275,3 +327,125 @@ def restore_views() -> None:
         op.execute(f"DROP VIEW {name}")
         op.execute(f"CREATE VIEW {name} AS {earlier[name].strip()}")
     op.drop_index("history_messages_by_author_name", "history_messages")
+
+
+def link_old_replies() -> None:
+    conn, channel_id, linker = op.get_bind(), None, OldLinker()
+    for page, results in pages_of_messages():
+        links = []
+        for row in page:
+            if row.channel_id != channel_id:
+                channel_id, linker = row.channel_id, OldLinker()
+            if question := linker.link(row, results.get((channel_id, row.seq))):
+                links.append((question, channel_id, row.seq))
+        if links and conn.dialect.name == "postgresql":
+            questions, channels, seqs = map(list, zip(*links, strict=True))
+            arrays = {"channels": channels, "seqs": seqs, "questions": questions}
+            conn.execute(LINK_MANY, arrays | {"first": channels[0], "last": channels[-1]})
+        elif links:
+            conn.exec_driver_sql(LINK_ONE, links)
+    op.execute(LINK_TURNS)
+
+
+PAGE_OF_MESSAGES = sa.text("""
+    SELECT channel_id, seq, role, message_id, reply_to, sent_at, after_seq, rewound,
+           blocks IS NOT NULL AS has_blocks
+    FROM history_messages WHERE (channel_id, seq) > (:channel_id, :seq)
+    ORDER BY channel_id, seq LIMIT 10000
+""")
+CALLS_OF_PAGE = sa.text("""
+    SELECT channel_id, seq, result_seq FROM history_tool_calls
+    WHERE (channel_id, seq) > (:channel_id, :seq) AND (channel_id, seq) <= (:last_id, :last_seq)
+""")
+LINK_ONE = "UPDATE history_messages SET question_seq = ? WHERE channel_id = ? AND seq = ?"
+LINK_MANY = sa.text("""
+    UPDATE history_messages SET question_seq = link.question
+    FROM unnest(CAST(:channels AS bigint[]), CAST(:seqs AS bigint[]), CAST(:questions AS bigint[]))
+        AS link (channel, place, question)
+    WHERE channel_id = link.channel AND seq = link.place AND channel_id BETWEEN :first AND :last
+""")
+LINK_TURNS = """
+    UPDATE history_turns SET question_seq = reply.question_seq FROM history_messages AS reply
+    WHERE reply.channel_id = history_turns.channel_id AND reply.seq = history_turns.seq
+        AND reply.question_seq IS NOT NULL
+"""
+
+
+def pages_of_messages() -> Iterator[tuple[Any, dict[tuple[int, int], list[int | None]]]]:
+    """Each page comes with the seqs of its calls' results, by the message that made the calls."""
+    conn, after = op.get_bind(), {"channel_id": 0, "seq": 0}
+    while page := conn.execute(PAGE_OF_MESSAGES, after).all():
+        last, results = page[-1], dict[tuple[int, int], list[int | None]]()
+        span = after | {"last_id": last.channel_id, "last_seq": last.seq}
+        for channel_id, seq, result_seq in conn.execute(CALLS_OF_PAGE, span):
+            results.setdefault((channel_id, seq), []).append(result_seq)
+        yield page, results
+        after = {"channel_id": last.channel_id, "seq": last.seq}
+
+
+@dataclass
+class OldExchange:
+    """`store.questions.Exchange` as it was when this was written, with seqs for questions."""
+
+    asked: int | None = None
+    open: int | None = None
+    waiting: int | None = None
+    is_running: bool = False
+    bots_last: Any = None  # a row
+    answered: int | None = None
+
+    def follow(self, row: Any, answered: int | None, has_calls: bool) -> None:
+        if row.role == "user":
+            if self.is_running and not self.was_given_up(row.sent_at):
+                self.asked = self.waiting = row.seq
+            else:
+                self.asked = self.waiting = self.open = row.seq
+                self.is_running = False
+        elif row.role != "system":
+            self.bots_last, self.answered = row, answered
+            self.is_running = has_calls or row.role == "tool"
+            self.open = answered if self.is_running else None
+            self.waiting = self.asked if answered and (self.asked or 0) > answered else None
+
+    def was_given_up(self, now: Any) -> bool:
+        if not (now and self.bots_last.sent_at):
+            return False
+        start, end = (datetime.fromisoformat(str(at)) for at in (self.bots_last.sent_at, now))
+        return end - start > timedelta(minutes=10)
+
+    def for_message(self, row: Any) -> int | None:
+        last = self.bots_last
+        follows = last and last.seq > (self.asked or 0) and last.sent_at == row.sent_at
+        return self.answered if follows and row.has_blocks else self.open
+
+    def for_context(self) -> int | None:
+        has_result = self.is_running and self.bots_last.role == "tool"
+        return self.open if has_result else self.waiting or self.open
+
+
+class OldLinker:
+    """`store.questions.LogLinker` as it was when this was written."""
+
+    def __init__(self) -> None:
+        self.visible, self.all = OldExchange(), OldExchange()
+        self.known: OrderedDict[tuple[str, Any], int | None] = OrderedDict()
+
+    def link(self, row: Any, results: list[int | None] | None) -> int | None:
+        answered = self.answered(row) if row.role in ("assistant", "tool") else None
+        for exchange in [self.all] if row.rewound else [self.all, self.visible]:
+            exchange.follow(row, answered, bool(results))
+        self.known["context", row.seq] = self.visible.for_context()
+        if row.message_id:
+            self.known["message", row.message_id] = row.seq if row.role == "user" else answered
+        self.known.update({("result", seq): answered for seq in results or ()})
+        while len(self.known) > 10_000:
+            self.known.popitem(last=False)
+        return answered
+
+    def answered(self, row: Any) -> int | None:
+        if ("result", row.seq) in self.known:
+            return self.known["result", row.seq]
+        named = self.known.get(("message", row.reply_to))
+        if row.rewound:
+            return named or self.all.for_message(row) or self.all.asked
+        return named or self.known.get(("context", row.after_seq)) or self.visible.for_message(row)

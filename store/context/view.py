@@ -1,12 +1,13 @@
 """The `Context`: a window, ready to be written in any provider's form."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from store import providers
+from store import providers, questions
 from store.context import ratios, sizes, steps, tokens
 from store.context.request import Request
 from store.context.window import Budget, Window
@@ -154,10 +155,22 @@ def check_context(context: object, channel: str) -> None:
 def attach(context: Context, draft: MessageDraft) -> None:
     """Note on a reply what it saw, and what its usage says about its model's way of counting."""
     plan = context._plan
-    asked = {m.seq: m.author_id for m in context.messages if m.role == "user"}
-    question = max(asked) if asked and asked[max(asked)] else None
-    newest = max([message.seq for message in context.messages], default=None)
-    draft.basis = ReplyBasis(plan.channel_id, plan.last_seq, question, newest)
+    seqs = [message.seq for message in context.messages]
+    draft.basis = ReplyBasis(
+        channel_id=plan.channel_id,
+        last_seq=plan.last_seq,
+        question_seq=questions.asked_in(context.messages),
+        newest_seq=max(seqs, default=None),
+        made_at=plan.now,
+        first_seq=min(seqs, default=None),
+        dropped=context.dropped,
+        context_tokens=context.tokens,
+        system_digest=_digest(providers.system_text(plan.system)) if plan.system else None,
+        token_ratio=plan.budget.ratio,
+        summary_seq=None,
+    )
+    if draft.turn and draft.turn.latency_ms is None and draft.at:
+        draft.turn.latency_ms = max(round((draft.at - plan.now).total_seconds() * 1000), 0)
     reply = _parts(draft.body)
     if thinking := next((part for part in reply if is_prefix_bound(part)), None):
         draft.fingerprint = providers.fingerprint(thinking, plan.entries(), plan.target())
@@ -166,6 +179,10 @@ def attach(context: Context, draft: MessageDraft) -> None:
         draft.turn.ratio_update = ratios.learn(
             plan.budget.known, report, is_full=context.dropped > 0
         )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _parts(body: ParsedMessage) -> list[Part]:

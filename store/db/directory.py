@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, bindparam, literal_column, select
 
 from store.db.engine.statements import Statement, insert_many, upsert
 from store.db.rows import channels, keys
@@ -31,11 +31,11 @@ class ChannelState(NamedTuple):
     total_tokens: int
     reset_seq: int
     indexed_seq: int
-    index_version: int
+    terms_version: int
     ratios: str | None
-    past_author_id: str | None
     active_at: datetime
     rewound_seq: int | None
+    version: int
 
 
 STATE = select(*channels.c[ChannelState._fields])
@@ -49,7 +49,10 @@ _ID = Statement(
     select(keys.c.id).where(keys.c.bot == bindparam("of_bot"), keys.c.key == bindparam("of_key"))
 )
 _FIND = Statement(STATE.where(IS_CHANNEL))
-_LOCK = Statement(STATE.where(IS_CHANNEL).with_for_update(key_share=True))
+# Taking the lock changes the version. So whatever is then done to the channel, a writer who had
+# seen it before looks again.
+_NEXT_VERSION = channels.update().values(version=channels.c.version + literal_column("1"))
+_LOCK = Statement(_NEXT_VERSION.where(IS_CHANNEL).returning(*STATE.selected_columns))
 
 
 def id_of(conn: Connection, bot: str, key: str) -> int | None:
@@ -118,7 +121,7 @@ def find_channels(
 ) -> dict[str, ChannelState]:
     """Many channels in a few trips. Locks go in order of key, so two jobs cannot deadlock."""
     ids = _ids(conn, bot, wanted)
-    if lock and conn.dialect.name != "sqlite":  # where a writer has locked the whole file
+    if lock:
         # A statement for each, since a cluster cannot lock rows across shards in one.
         in_order = [{"channel": ids[key], "of_bot": bot, "of_key": key} for key in sorted(ids)]
         _LOCK.run_many(conn, in_order)

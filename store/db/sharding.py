@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select, text
 
-from store.db.rows import askers, channels, facts, keys
+from store.db.rows import askers, channels, erasures, facts, keys
 from store.errors import InvalidInputError
 from store.models import Model
 
@@ -22,7 +22,7 @@ SHARDED = {
     **{
         table.name: "channel_id"
         for table in Model.metadata.sorted_tables
-        if "channel_id" in table.c and table is not askers  # whose channels are gone
+        if "channel_id" in table.c and table not in (askers, erasures)  # they outlive channels
     },
     "history_search": "channel_id",
 }

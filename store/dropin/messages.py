@@ -130,15 +130,16 @@ class MessageHistory:
     def _append(
         self, conn: Connection, bot: str, batch: list[MessageDraft], sent: str | None
     ) -> None:
-        [draft], channel = batch, lock_channel(conn, bot, self.channel)
+        [draft] = batch
+        lock_channel(conn, bot, self.channel)
         ledger = self._load(conn)
         if prefixes.holds_thinking({"content": draft.body.blocks or []}):
             request = Request(system=self.system, tools=self.tools)
             draft.fingerprint = sent or replay.sendable(ledger, request)[1]
-        [stored] = appends.append_to(conn, bot, channel, batch)
+        [stored] = appends.append(conn, bot, batch)
         # Not the turn's totals, which add passes that never were in the window.
         counts = counts_of(draft.turn.raw or {}) if draft.turn else {}
-        if stored and (request_tokens := counts.get("input_tokens")) is not None:
+        if stored.seq and (request_tokens := counts.get("input_tokens")) is not None:
             ledger.charge(stored.seq, request_tokens, counts["output_tokens"] or 0)
         pruning.save(conn, bot, self.channel, ledger.state)
 

@@ -101,8 +101,8 @@ def read_transcript(
     if isinstance(messages, Iterator | ValuesView):
         messages = list(messages)
     if isinstance(messages, list | tuple):
-        messages = [*map(_unwrapped, messages)]
-    listed = blocks_in(_plain(messages, "messages"), "messages")
+        messages = [_plain(_unwrapped(message), "messages") for message in messages]
+    listed = blocks_in(messages, "messages")
     owners = [_owner(message, stated) for message in listed]
     usual = next(filter(None, owners), None)
     owners = [usual if _is_variant(usual, owner) else owner for owner in owners]

@@ -91,7 +91,9 @@ class Run:
         def restore(conn: Connection, text: TextIO) -> None:
             version, lines = archive.read(text)
             tally.reading.shapes.add(f"history-store export, version {version}")
-            restores.restore(conn, self.history.bot, lines, tally, append=self.append)
+            restores.restore(
+                conn, self.history.bot, lines, tally, append=self.append, has_links=version >= 3
+            )
             if self.dry_run:
                 raise _Rehearsed
 

@@ -14,7 +14,7 @@ from sqlalchemy import bindparam
 from store import HistoryStore
 from store.db import directory
 from store.db.engine.statements import Statement, insert_many
-from store.db.messages import turns, writer
+from store.db.messages import cursors, turns, writer
 from store.db.rows import channels
 from store.db.rows import turns as turns_table
 from store.values import ModelCall, Usage
@@ -41,19 +41,19 @@ def fill(conn, numbers, people):
     for key, channel in directory.find_channels(conn, "default", keys, lock=True).items():
         round, person = divmod(keys[key], people)
         at = NOW - timedelta(hours=EACH - round)
-        tips.append(tip := writer.Tip(channel))
+        tips.append(tip := cursors.ChannelCursor(channel))
         for place in range(4 if round else LONG):
             role, author = ("assistant", None) if place % 2 else ("user", f"person{person}")
             row = {"role": role, "author_id": author, "sent_at": at, "message_id": None}
             row |= {"text": "a few words " * 10, "tokens": 30, "tokens_estimated": False}
-            tip.place(row, None, None)
-            said.append(writer.New(row | {"blocks": None}))
+            tip.place(row, (), None, None)
+            said.append(writer.PendingRow(row | {"blocks": None}))
             if place % 2:
                 whose = {"seq": row["seq"], "author_id": f"person{person}"}
                 calls.append(turns.row_of("default", channel.id, TURN, at, **whose))
         owners.append({"channel": channel.id, "owner": f"person{person}"})
     GIVE.run_many(conn, owners)
-    writer.save_tips(conn, tips)
+    writer.save_cursors(conn, tips)
     writer.write(conn, said)
     insert_many(conn, turns_table, calls)
 

@@ -134,7 +134,7 @@ async def test_an_index_of_another_version_is_made_anew(history, sql):
     await history.add("c", "apple")
     await history.search("apple")
     sql("update history_search set terms = 'stale'")
-    sql("update history_channels set index_version = 99")
+    sql("update history_channels set terms_version = 99")
     assert await texts(history, "apple") == ["apple"]
     assert await texts(history, "stale") == []
 

@@ -21,9 +21,9 @@ VERSION_1 = ROOT / "tests" / "data" / "exports" / "version_1.jsonl"
 # What a restore makes anew or works out from the messages.
 DERIVED_TABLES = {"history_keys", "history_rewrites", "history_tool_calls"}
 DERIVED_TABLES |= {"history_media", "history_message_media"}  # a message's content is whole
-DERIVED_TABLES |= {"history_askers"}  # it only serves the replies that are under way
+DERIVED_TABLES |= {"history_askers", "history_erasures"}  # for the replies that are under way
 DERIVED_TABLES |= {"history_vectors", "history_embedders"}
-DERIVED_COLUMNS = {"id", "bot", "key", "day", "indexed_seq", "index_version"}
+DERIVED_COLUMNS = {"id", "bot", "key", "day", "indexed_seq", "terms_version", "version"}
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ Each batch leaves the store whole, and an erasure that was cut short can be run 
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select, true
 
@@ -17,7 +17,7 @@ from store.db.engine.statements import Statement
 from store.db.erasure import rewriting
 from store.db.erasure.planning import DESCRIPTION, IS_DESCRIBED, IS_EMPTY, Visit, plan
 from store.db.erasure.scope import Scope
-from store.db.messages import removal
+from store.db.messages import late, removal
 from store.db.rows import askers, channels, messages, preferences, summaries, turns
 from store.db.search import index
 
@@ -105,6 +105,8 @@ def _erase_some(
     batch = [v for v in batch if v.key in locked and locked[v.key].id == v.id]
     if not batch:
         return bool(visits)
+    person = scope.author_id if batch[0].is_shared else None
+    late.expect(conn, bot, [locked[v.key] for v in batch if not v.is_begun], person, scope.before)
     ids = [visit.id for visit in batch]
     query = removal.GOING.where(messages.c.channel_id.in_(ids), scope.is_old_enough())
     query = query.order_by(messages.c.channel_id, messages.c.seq).limit(removal.BATCH)
@@ -116,7 +118,7 @@ def _erase_some(
             _UNNAME_REPLY.run_many(conn, [{"channel": r.channel_id, "at": r.seq} for r in going])
         removal.remove(conn, locked.values(), going)
         if len(going) == removal.BATCH:
-            visits.extendleft(reversed(batch))
+            visits.extendleft(replace(visit, is_begun=True) for visit in reversed(batch))
             return True
     _clear_traces(conn, batch, scope.author_id if scope.before is None else None)
     counts["channels"] += _drop(conn, scope, [visit.id for visit in batch if visit.is_dropped])

@@ -36,6 +36,7 @@ class Visit:
     first: int = 0
     last: int = 0
     traces: dict[str, str] = field(default_factory=dict)  # its columns to clear, with their values
+    is_begun: bool = False
 
 
 class ErasurePlan(NamedTuple):

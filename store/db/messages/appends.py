@@ -1,97 +1,116 @@
-"""Adding live messages and replies to the end of a channel."""
+"""Adding live messages and replies to the end of a channel.
 
+A write is planned from what the process last saw of the channel, and is stored only if the channel
+is still the same. On PostgreSQL that is one statement. A stale writer reads the channel and plans
+again. If it loses a second time it takes the channel's lock, so that no writer starves.
+"""
+
+import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
-from sqlalchemy import Connection, bindparam, exists, select
+from sqlalchemy import Connection, select
 
 from store import drafts
 from store.db import rows
-from store.db.conversations import deleting, rewinding
-from store.db.directory import ChannelState, find_channel, lock_channel
-from store.db.engine.statements import Statement, upsert
-from store.db.messages import media, turns, writer
-from store.db.rows import MESSAGES, channels, message_ids, messages, to_message
+from store.db.directory import find_channel, lock_channel
+from store.db.engine.transactions import transaction
+from store.db.memory import ratios
+from store.db.messages import cursors, function, late, media, turns, writer
+from store.db.messages.cursors import ChannelCursor
+from store.db.messages.placing import Placement
+from store.db.rows import MESSAGES, message_ids, messages, to_message
+from store.questions import Question
 from store.values import Message, MessageDraft
-
-_CLAIM_ID = Statement(
-    lambda conn: (
-        upsert(conn, message_ids)
-        .values({name: bindparam(name) for name in ("channel_id", "message_id", "seq")})
-        .on_conflict_do_nothing()
-        .returning(message_ids.c.seq)
-    )
-)
-
-
-def append(conn: Connection, bot: str, batch: list[MessageDraft]) -> list[Message]:
-    """Store drafts of one channel, in order. Those whose ids were seen before are left out."""
-    return append_each(conn, bot, [batch])[0]
 
 
 def append_each(
     conn: Connection, bot: str, batches: list[list[MessageDraft]]
 ) -> list[list[Message]]:
-    """As `append` for each of one channel's batches in turn, but in the statements of one."""
+    """As `append` for each of one channel's batches in turn. This needs no transaction."""
     if not (joined := [draft for batch in batches for draft in batch]):
         return [[] for _ in batches]
-    channel = lock_channel(conn, bot, joined[0].channel)
-    if channel.rewound_seq and len(batches) > 1:  # whether one is late depends on those before it
-        return [append(conn, bot, batch) for batch in batches]
-    stored = iter(append_to(conn, bot, channel, joined))
+    key = joined[0].channel
+    if (done := _append_unlocked(conn, bot, key, joined)) is None:
+        with transaction(conn):
+            done = _append_locked(conn, bot, joined, _new_version())
+    cursor, stored = done[0], iter(done[1])
+    if cursor:
+        cursors.remember(bot, key, cursor)
     return [[*filter(None, islice(stored, len(batch)))] for batch in batches]
 
 
-def append_to(
-    conn: Connection, bot: str, channel: ChannelState, batch: Sequence[MessageDraft]
-) -> list[Message | None]:
-    """Store drafts in a channel that is locked. Gives None for each whose id was seen before."""
-    tip = writer.Tip(channel)
-    placed: list[tuple[MessageDraft, writer.New]] = []
-    stored: list[Message | None] = []
-    for draft in batch:
-        claim = {"channel_id": channel.id, "message_id": draft.message_id, "seq": tip.last_seq + 1}
-        if draft.message_id is not None and not _CLAIM_ID.rows(conn, claim):
-            stored.append(None)
-            continue
-        new = _new(draft)
-        if channel.rewound_seq:
-            # A result's call may be in this very batch, under an id that was used before.
-            has_call = any(earlier.body.calls for earlier, _ in placed)
-            is_late = not has_call and rewinding.follows_rewound(conn, channel, draft)
-            new.row["rewound"] = is_late or None
-        tip.place(new.row, draft.dm, draft.guild_id)
-        placed.append((draft, new))
-        stored.append(drafts.stored(draft, tip.last_seq))
-        if draft.turn and draft.turn.ratio_update:
-            tip.ratios = draft.turn.ratio_update.own
-    if placed:
-        writer.save_tips(conn, [tip])
-        writer.write(conn, [new for _, new in placed], ids_are_claimed=True)
-    for draft, new in placed:
-        if draft.turn:
-            turns.record_reply(conn, bot, channel.id, new.row["seq"], draft)
-    return stored
+def append_replies(conn: Connection, bot: str, batches: list[list[MessageDraft]]) -> list[Message]:
+    """As `append_each`, for batches of one reply each."""
+    return [reply for [reply] in append_each(conn, bot, batches)]
 
 
-def append_reply(conn: Connection, bot: str, batch: Sequence[MessageDraft]) -> Message:
-    """Store the one reply in `batch`, and count its call once. An unstored reply has seq 0."""
-    [reply] = batch
-    assert reply.turn
-    channel = find_channel(conn, bot, reply.channel, lock=True)
-    asked_in = reply.basis and reply.basis.channel_id
-    if asked_in and not (channel and channel.id == asked_in) and _is_erased(conn, asked_in):
-        assert reply.basis
-        turns.record(conn, bot, asked_in, reply.turn, author_id=deleting.asker(conn, reply.basis))
-        return drafts.stored(reply, 0)
-    channel = channel or lock_channel(conn, bot, reply.channel)
-    [stored] = append_to(conn, bot, channel, batch)
-    return stored or _settle_repeat(conn, bot, channel, reply)
+def append(conn: Connection, bot: str, batch: Sequence[MessageDraft]) -> list[Message]:
+    """Store drafts of one channel in order, as one step of a transaction.
+
+    A message whose id was seen before is left out, and a reply gives the message that has the id.
+    One that came too late to be stored has the seq 0.
+    """
+    return [*filter(None, _append_locked(conn, bot, batch)[1])] if batch else []
+
+
+def _append_unlocked(
+    conn: Connection, bot: str, key: str, batch: Sequence[MessageDraft]
+) -> tuple[ChannelCursor, list[Message | None]] | None:
+    """None if it takes the lock."""
+    by_function = conn.dialect.name == "postgresql"
+    if by_function and not function.is_usable(conn, batch):
+        return None
+    remembered = cursors.take(bot, key)
+    for attempt in range(0 if remembered else 1, 2):
+        cursor = cursors.read(conn, bot, key) if attempt else remembered
+        if cursor is None:
+            return None
+        old_version, cursor.version = cursor.version, _new_version()
+        placed = Placement(conn, bot, cursor, batch, check_ids=not by_function)
+        if placed.needs_lock:
+            return None
+        if by_function:
+            if function.append(conn, cursor, old_version, placed.rows):
+                return cursor, placed.messages
+        elif writer.save_if_unchanged(conn, cursor, old_version):
+            writer.insert(conn, placed.rows)
+            return cursor, placed.messages
+    return None
+
+
+def _append_locked(
+    conn: Connection, bot: str, batch: Sequence[MessageDraft], version: int | None = None
+) -> tuple[ChannelCursor | None, list[Message | None]]:
+    key, cursor, placed = batch[0].channel, None, None
+    channel = find_channel(conn, bot, key, lock=True)
+    if channel is None and batch[0].body.role != "user":  # what is late must not make the channel
+        placed = Placement(conn, bot, cursors.of_no_channel(key), batch, check_ids=False)
+    if placed is None or placed.rows.messages or not placed.new_erasure:
+        channel = channel or lock_channel(conn, bot, key)
+        cursor = cursors.read(conn, bot, key) if channel.last_seq else ChannelCursor(channel)
+        assert cursor
+        placed = Placement(conn, bot, cursor, batch)
+        cursor.version = version or cursor.version
+        writer.save_cursors(conn, [cursor])
+    writer.insert(conn, placed.rows)
+    if placed.new_erasure:
+        late.save(conn, bot, {key: placed.new_erasure})
+    for index, question in placed.repeats:
+        assert channel
+        placed.messages[index] = _settle_repeat(conn, bot, channel.id, batch[index], question)
+    ratios.put(conn, bot, placed.shared_ratios)
+    return cursor, placed.messages
+
+
+def _new_version() -> int:
+    """Random, so that the version of a write that was rolled back is never another write's."""
+    return secrets.randbits(62)
 
 
 def _settle_repeat(
-    conn: Connection, bot: str, channel: ChannelState, reply: MessageDraft
+    conn: Connection, bot: str, channel_id: int, reply: MessageDraft, question: Question | None
 ) -> Message:
     """The reply's platform id was seen before. Gives the message that stands under it.
 
@@ -99,42 +118,17 @@ def _settle_repeat(
     the reply, or its deletion, came first.
     """
     assert reply.turn
-    this = {"channel_id": channel.id, "message_id": reply.message_id}
+    this = {"channel_id": channel_id, "message_id": reply.message_id}
     seq = conn.scalar(select(message_ids.c.seq).filter_by(**this))
-    its_message = MESSAGES.where(messages.c.channel_id == channel.id, messages.c.seq == (seq or 0))
+    its_message = MESSAGES.where(messages.c.channel_id == channel_id, messages.c.seq == (seq or 0))
     if (row := conn.execute(its_message).first()) is None:
         if not conn.scalar(select(rows.turns.c.id).filter_by(**this).limit(1)):
-            turns.record(conn, bot, channel.id, reply.turn, message_id=reply.message_id)
+            turns.record_reply(conn, bot, channel_id, reply, question, message_id=reply.message_id)
         return drafts.stored(reply, 0)
-    [message] = media.whole(conn, bot, [to_message(channel.key, row)])
+    [message] = media.whole(conn, bot, [to_message(reply.channel, row)])
     if message.usage:
         return message
-    turns.record_reply(conn, bot, channel.id, message.seq, reply)
+    if message.question_seq and not (reply.basis or reply.reply_to):  # its echo has answered it
+        question = turns.question_of(conn, channel_id, message.seq)
+    turns.record_reply(conn, bot, channel_id, reply, question, seq=message.seq)
     return replace(message, usage=reply.turn.usage)
-
-
-def _is_erased(conn: Connection, channel_id: int) -> bool:
-    return not conn.scalar(select(exists().where(channels.c.id == channel_id)))
-
-
-def _new(draft: MessageDraft) -> writer.New:
-    body, turn = draft.body, draft.turn
-    row = {
-        "role": body.role,
-        "author_id": draft.author_id,
-        "author": draft.author,
-        "message_id": draft.message_id,
-        "reply_to": draft.reply_to,
-        "sent_at": draft.at,
-        "tokens": draft.tokens,
-        "tokens_estimated": draft.tokens_estimated,
-        "after_seq": draft.basis and draft.basis.last_seq,
-        "fingerprint": draft.fingerprint,
-        "format": body.format,
-        "text": body.text,
-        "blocks": draft.blocks_json,
-        "metadata": draft.metadata_json,
-        "stop_reason": turn and turn.stop_reason,
-        "response_id": turn and turn.response_id,
-    }
-    return writer.New(row, body.calls, body.results)

@@ -7,7 +7,8 @@ the first such open call in the latest message that made any.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, literal_column, select
@@ -21,21 +22,22 @@ CallRow = dict[str, Any]
 # The fields of `ParsedCall`s and of `ParsedResult`s. Imports keep them as plain tuples.
 Calls = Sequence[tuple[str, str, str]]
 Results = Sequence[tuple[str, bool, str | None]]
-Uses = tuple[int, int, Calls, Results]  # after their message's channel id and seq
 
 _UNANSWERED = {"status": "unanswered", "result_seq": None, "result": None}
 _IN_CHANNEL = tool_calls.c.channel_id == bindparam("channel")
 _IS_OPEN = tool_calls.c.status == literal_column("'unanswered'")  # as the index has it
-_OPEN = select(*tool_calls.c["seq", "position", "call_id", "name"]).where(_IN_CHANNEL, _IS_OPEN)
-_NEAREST = Statement(
-    _OPEN.where(tool_calls.c.call_id == bindparam("id"))
+_STORED = (
+    select(*tool_calls.c["seq", "position", "call_id", "name"])
+    .add_columns(messages.c.question_seq, messages.c.rewound)
+    .join_from(tool_calls, messages)
+    .where(_IN_CHANNEL)
     .order_by(tool_calls.c.seq.desc(), tool_calls.c.position)
-    .limit(1)
 )
+_WITH_ID = _STORED.where(tool_calls.c.call_id == bindparam("id"))
+_NEAREST = Statement(_WITH_ID.limit(1))
+_NEAREST_OPEN = Statement(_WITH_ID.where(_IS_OPEN).limit(bindparam("limit")))
 _LATEST_SEQ = select(func.max(tool_calls.c.seq)).where(_IN_CHANNEL).correlate(None)
-_LATEST = Statement(
-    _OPEN.where(tool_calls.c.seq == _LATEST_SEQ.scalar_subquery()).order_by(tool_calls.c.position)
-)
+_LATEST_OPEN = Statement(_STORED.where(_IS_OPEN, tool_calls.c.seq == _LATEST_SEQ.scalar_subquery()))
 _SET_ANSWER = Statement(
     tool_calls.update()
     .where(_IN_CHANNEL, tool_calls.c.seq == bindparam("at"))
@@ -47,46 +49,107 @@ _WITH_BLOCKS = select(messages.c.seq, messages.c.blocks, messages.c.format).wher
 )
 
 
-class _Pairing:
-    """Pairs calls with results, over one channel's messages in their order."""
+@dataclass(slots=True)
+class OpenCall:
+    """A call that waits for its result, and what a result takes over from the call's message."""
 
-    def __init__(self) -> None:
-        self._open: defaultdict[str, list[CallRow]] = defaultdict(list)  # the next is last
-        self.latest: list[CallRow] = []
-
-    def add(self, calls: list[CallRow]) -> None:
-        self.latest = calls or self.latest
-        for call in reversed(calls):
-            self._open[call["call_id"]].append(call)
-
-    def by_id(self, id: str) -> CallRow | None:
-        return self._open[id].pop() if self._open.get(id) else None
-
-    def by_name(self, name: str) -> CallRow | None:
-        for call in self.latest:
-            if call["result_seq"] is None and name in (call["name"], ""):
-                self._open[call["call_id"]].remove(call)
-                return call
-        return None
+    seq: int
+    position: int
+    id: str
+    name: str
+    question_seq: int | None
+    is_rewound: bool
+    unsaved: CallRow | None = None
+    is_answered: bool = False
 
 
-def record(conn: Connection, stored: Iterable[Uses]) -> None:
-    """Follow messages that have been appended."""
-    rows: list[CallRow] = []
-    pairings: defaultdict[int, _Pairing] = defaultdict(_Pairing)
-    for channel_id, seq, made, results in stored:
-        pairing = pairings[channel_id]
-        pairing.add(new := _rows(channel_id, seq, made))
-        rows += new
+class Pairing:
+    """Pairs calls with results, over one channel's messages in their order.
+
+    Its methods look among the stored calls too if they get a connection. They write nothing.
+    """
+
+    def __init__(self, channel_id: int) -> None:
+        self._channel_id = channel_id
+        self._open: defaultdict[str, list[OpenCall]] = defaultdict(list)  # the next is last
+        self._latest: list[OpenCall] | None = None  # of the latest message that made any
+        self._made: list[OpenCall] = []
+        self._answered: dict[tuple[int, int], CallRow] = {}  # those that were stored before
+
+    def follow(
+        self, conn: Connection | None, message: Mapping[str, Any], made: Calls, results: Results
+    ) -> None:
+        seq, question_seq = message["seq"], message.get("question_seq")
+        is_rewound = bool(message.get("rewound"))
+        if new := [
+            OpenCall(
+                seq, row["position"], row["call_id"], row["name"], question_seq, is_rewound, row
+            )
+            for row in _rows(self._channel_id, seq, made)
+        ]:
+            self._made += new
+            self._set_latest(new)
         for id, is_error, text in results:
-            answer = _answer(seq, is_error, text)
-            if call := pairing.by_id(id):
-                call.update(answer)
-            elif earlier := _stored_call(conn, channel_id, id, by_name=not pairing.latest):
-                _set_answer(conn, channel_id, earlier, answer)
-            elif call := pairing.by_name(id):
-                call.update(answer)
-    insert_many(conn, tool_calls, rows)
+            if call := self.find(conn, id):
+                call.is_answered = True
+                answer = {
+                    "status": "error" if is_error else "ok",
+                    "result_seq": seq,
+                    "result": text,
+                }
+                if call.unsaved is None:
+                    place = {"channel_id": self._channel_id, "seq": call.seq}
+                    self._answered[call.seq, call.position] = (
+                        place | answer | {"position": call.position}
+                    )
+                else:
+                    call.unsaved.update(answer)
+
+    def find(self, conn: Connection | None, id: str) -> OpenCall | None:
+        """The call that a result with this id would answer."""
+        scope = {"channel": self._channel_id, "id": id, "limit": len(self._answered) + 1}
+        if conn and self._latest is None:
+            self._set_latest([OpenCall(*row) for row in _LATEST_OPEN.rows(conn, scope)])
+        waiting = self._open[id]
+        while waiting and waiting[-1].is_answered:
+            waiting.pop()
+        if conn and not waiting:
+            stored = (OpenCall(*row) for row in _NEAREST_OPEN.rows(conn, scope))
+            waiting += [c for c in stored if (c.seq, c.position) not in self._answered][:1]
+        by_name = (c for c in self._latest or () if id in (c.name, "") and not c.is_answered)
+        return waiting[-1] if waiting else next(by_name, None)
+
+    def take_changes(self) -> tuple[list[CallRow], list[CallRow]]:
+        """The rows to insert, and the answers to set. From now on they count as stored."""
+        changes = [call.unsaved for call in self._made if call.unsaved], [*self._answered.values()]
+        for call in self._made:
+            call.unsaved = None
+        self._made, self._answered = [], {}
+        return changes
+
+    def keep_only_latest(self) -> None:
+        """Free the memory of older calls, which can be read again."""
+        self._open.clear()
+        if self._latest:
+            self._set_latest([call for call in self._latest if not call.is_answered])
+
+    def _set_latest(self, calls: list[OpenCall]) -> None:
+        self._latest = calls
+        for call in reversed(calls):
+            self._open[call.id].append(call)
+
+
+def nearest(conn: Connection, channel_id: int, id: str) -> OpenCall | None:
+    """The latest call with this id, even if it has its result."""
+    rows = _NEAREST.rows(conn, {"channel": channel_id, "id": id})
+    return OpenCall(*rows[0]) if rows else None
+
+
+def save_answers(conn: Connection, calls: Iterable[CallRow]) -> None:
+    _SET_ANSWER.run_many(
+        conn,
+        [c | {"channel": c["channel_id"], "at": c["seq"], "place": c["position"]} for c in calls],
+    )
 
 
 def _rows(channel_id: int, seq: int, made: Calls) -> list[CallRow]:
@@ -95,24 +158,6 @@ def _rows(channel_id: int, seq: int, made: Calls) -> list[CallRow]:
         | {"call_id": id, "name": name, "arguments": arguments, **_UNANSWERED}
         for position, (id, name, arguments) in enumerate(made)
     ]
-
-
-def _answer(seq: int, is_error: bool, text: str | None) -> CallRow:
-    return {"status": "error" if is_error else "ok", "result_seq": seq, "result": text}
-
-
-def _stored_call(conn: Connection, channel_id: int, id: str, by_name: bool) -> Any:
-    found = _NEAREST.rows(conn, {"channel": channel_id, "id": id})
-    if by_name and not found:
-        found = [
-            call for call in _LATEST.rows(conn, {"channel": channel_id}) if id in (call[3], "")
-        ]
-    return found[0] if found else None
-
-
-def _set_answer(conn: Connection, channel_id: int, call: Sequence[Any], answer: CallRow) -> None:
-    """`call` starts with its seq and its position."""
-    _SET_ANSWER.run(conn, answer | {"channel": channel_id, "at": call[0], "place": call[1]})
 
 
 def results_of(row: Row[Any]) -> Sequence[ParsedResult]:
@@ -144,28 +189,23 @@ def recount(conn: Connection, channel_id: int, ids: set[str], changed_up_to: int
     ]
     if not affected:
         return
-    paired = _paired(conn, channel_id, min(call.seq for call in affected), changed_up_to)
+    paired = _paired(conn, channel_id, min(call.seq for call in affected))
+    changed = []
     for call in affected:
         now = paired.get((call.seq, call.position), _UNANSWERED)
         answer = {name: now[name] for name in _UNANSWERED}
         if any(getattr(call, name) != value for name, value in answer.items()):
-            _set_answer(conn, channel_id, call, answer)
+            changed.append(call._asdict() | answer | {"channel_id": channel_id})
+    save_answers(conn, changed)
 
 
-def _paired(
-    conn: Connection, channel_id: int, first: int, last: int
-) -> dict[tuple[int, int], CallRow]:
-    """The calls of the messages from `first` to `last`, by seq and position."""
+def _paired(conn: Connection, channel_id: int, first: int) -> dict[tuple[int, int], CallRow]:
+    """The calls of the messages from `first` on, by seq and position."""
     query = _WITH_BLOCKS.where(messages.c.channel_id == channel_id, messages.c.seq >= first)
-    pairing, found = _Pairing(), {}
+    pairing = Pairing(channel_id)
     for row in conn.execute(query.order_by(messages.c.seq)):
-        made, results = uses(row)
-        pairing.add(new := _rows(channel_id, row.seq, made))
-        found.update({(row.seq, call["position"]): call for call in new if row.seq <= last})
-        for id, is_error, text in results:
-            if call := pairing.by_id(id) or pairing.by_name(id):
-                call.update(_answer(row.seq, is_error, text))
-    return found
+        pairing.follow(None, {"seq": row.seq}, *uses(row))
+    return {(call["seq"], call["position"]): call for call in pairing.take_changes()[0]}
 
 
 def uses(row: Row[*tuple[Any, ...]]) -> tuple[Sequence[ParsedCall], Sequence[ParsedResult]]:

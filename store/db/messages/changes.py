@@ -15,7 +15,7 @@ from store.db.engine.database import Database
 from store.db.engine.statements import upsert
 from store.db.erasure import rewriting
 from store.db.memory import summaries
-from store.db.messages import calls, lookup, media, removal
+from store.db.messages import calls, late, lookup, media, removal
 from store.db.rows import channels, message_ids, messages, turns
 from store.db.search import index
 from store.errors import InvalidInputError
@@ -119,7 +119,8 @@ def delete(conn: Connection, bot: str, key: str, named: Sequence[lookup.Target])
     channel = lock_channel(conn, bot, key) if ids else find_channel(conn, bot, key, lock=True)
     if channel is None:
         return 0
-    found = {row.seq for each in named if (row := lookup.find(conn, channel.id, each))}
+    found = {row.seq: row for each in named if (row := lookup.find(conn, channel.id, each))}
+    late.note_askers(conn, bot, [*found.values()])
     _remember(conn, channel.id, ids, None)
     removal.remove_seqs(conn, channel, found)
     return len(found)

@@ -36,20 +36,12 @@ _DELETE_IF_UNUSED = Statement(
 )
 
 
-def detach(conn: Connection, row: dict[str, Any]) -> list[dict[str, Any]]:
-    """Store the attachments of a message in a locked channel, and leave references in its `row`.
-
-    Gives what to pass to `link` once the row is stored.
-    """
-    row["blocks"], files = detaching.detached(row["blocks"], row["format"])
-    channel_id = row["channel_id"]
+def save(conn: Connection, channel_id: int, seq: int, files: dict[str, bytes]) -> None:
+    """Store the attachments of a stored message in a locked channel. They are given by digest."""
     for digest, data in files.items():
         if not _IS_STORED.rows(conn, {"channel": channel_id, "file": digest}):
             insert_many(conn, media, [{"channel_id": channel_id, "digest": digest, "data": data}])
-    return [{"channel_id": channel_id, "seq": row["seq"], "digest": digest} for digest in files]
-
-
-def link(conn: Connection, uses: Sequence[dict[str, Any]]) -> None:
+    uses = [{"channel_id": channel_id, "seq": seq, "digest": digest} for digest in files]
     insert_many(conn, message_media, uses)
 
 
@@ -66,11 +58,11 @@ def edited(conn: Connection, old: Any, blocks: str | None, format: str | None) -
     place = {"channel_id": old.channel_id, "seq": old.seq}
     if references.in_json(old.blocks):
         conn.execute(message_media.delete().filter_by(**place))
-    new = place | {"blocks": blocks, "format": format}
     if blocks:
-        link(conn, detach(conn, new))
+        blocks, files = detaching.detached(blocks, format)
+        save(conn, old.channel_id, old.seq, files)
     release(conn, [old])
-    return new["blocks"] and str(new["blocks"])
+    return blocks
 
 
 def whole(conn: Connection, bot: str, messages: Sequence[Message]) -> list[Message]:

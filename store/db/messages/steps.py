@@ -5,8 +5,8 @@ from itertools import groupby
 
 from sqlalchemy import Connection, select
 
-from store.db.directory import lock_channel
-from store.db.messages import appends
+from store.db.directory import find_channel
+from store.db.messages import appends, late
 from store.db.rows import tool_calls
 from store.values import MessageDraft
 
@@ -18,14 +18,15 @@ def append_new(conn: Connection, bot: str, batch: Sequence[MessageDraft]) -> Non
             appends.append(conn, bot, list(run))
             continue
         for draft in run:
-            channel = lock_channel(conn, bot, draft.channel)
+            channel = find_channel(conn, bot, draft.channel, lock=True)
             # Ids repeat, so only the latest reply that used this one counts.
-            status = conn.scalar(
+            status = channel and conn.scalar(
                 select(tool_calls.c.status)
                 .filter_by(channel_id=channel.id, call_id=draft.body.results[0].id)
                 .where(tool_calls.c.seq > channel.reset_seq)
                 .order_by(tool_calls.c.seq.desc(), tool_calls.c.status.desc())
                 .limit(1)
             )
-            if status == "unanswered":
-                appends.append_to(conn, bot, channel, [draft])
+            # The result of an erased call is not stored, but shows that a late reply will follow.
+            if status == "unanswered" or (not status and late.find(conn, bot, draft.channel)):
+                appends.append(conn, bot, [draft])

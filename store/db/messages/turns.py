@@ -7,34 +7,17 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, func, select
 
-from store.db.directory import lock_channel
-from store.db.engine.statements import Statement, insert_many
-from store.db.memory import ratios
-from store.db.rows import USAGE_COLUMNS, message_ids, messages, turns
-from store.values import MessageDraft, ModelCall
+from store.db.directory import find_channel, lock_channel
+from store.db.engine.statements import insert_many
+from store.db.messages import late
+from store.db.rows import USAGE_COLUMNS, messages, turns
+from store.questions import Question
+from store.values import MessageDraft, ModelCall, ReplyBasis
 
 NO_CHANNEL = 0  # for a call whose channel is not known
-
-_FROM_A_PERSON = select(messages.c.author_id).where(
-    messages.c.channel_id == bindparam("channel"), messages.c.role == "user"
-)
-_LAST_ASKER = Statement(
-    _FROM_A_PERSON.where(messages.c.seq.between(bindparam("first"), bindparam("last")))
-    # A rewound question counts only for a reply that is known to have seen it.
-    .where(messages.c.rewound.is_(None) | (messages.c.seq == bindparam("first")))
-    .order_by(messages.c.seq.desc())
-    .limit(1)
-)
-_REPLIED_TO = Statement(
-    _FROM_A_PERSON.where(
-        message_ids.c.channel_id == messages.c.channel_id,
-        message_ids.c.seq == messages.c.seq,
-        message_ids.c.message_id == bindparam("message_id"),
-    )
-)
-
+_OF_THE_CONTEXT = ReplyBasis._fields[ReplyBasis._fields.index("first_seq") :]
 
 # Keeps ids apart where the clock is coarse, within a process and between processes.
 _offsets = itertools.count(secrets.randbelow(1_000_000))
@@ -48,8 +31,14 @@ def new_id() -> int:
 def add(
     conn: Connection, bot: str, key: str, turn: ModelCall, author_id: str | None = None
 ) -> None:
-    """Record a model call that left no message."""
-    record(conn, bot, lock_channel(conn, bot, key).id, turn, author_id=author_id)
+    """Record a model call that left no message. That does not make an erased channel again."""
+    channel = find_channel(conn, bot, key, lock=True)
+    if channel is None and (erasure := late.find(conn, bot, key)):
+        asked = late.deleted_question(conn, erasure.channel_id, erasure.question_seq)
+        is_forgotten = erasure.question_seq and not asked
+        record(conn, bot, erasure.channel_id, turn, author_id=None if is_forgotten else author_id)
+    else:
+        record(conn, bot, (channel or lock_channel(conn, bot, key)).id, turn, author_id=author_id)
 
 
 def record(conn: Connection, bot: str, channel_id: int, turn: ModelCall, **columns: Any) -> None:
@@ -58,22 +47,54 @@ def record(conn: Connection, bot: str, channel_id: int, turn: ModelCall, **colum
 
 
 def record_reply(
-    conn: Connection, bot: str, channel_id: int, seq: int, reply: MessageDraft
+    conn: Connection,
+    bot: str,
+    channel_id: int,
+    reply: MessageDraft,
+    question: Question | None,
+    **columns: Any,
 ) -> None:
-    assert reply.turn
-    asker = _asker(conn, channel_id, seq, reply)
-    record(conn, bot, channel_id, reply.turn, at=reply.at, seq=seq, author_id=asker)
-    if reply.turn.ratio_update:
-        ratios.put(conn, bot, reply.turn.ratio_update.shared)
+    insert_many(conn, turns, [reply_row(bot, channel_id, reply, question, **columns)])
 
 
 def record_late(
     conn: Connection, bot: str, channel_id: int, seq: int, turn: ModelCall, author_id: str | None
 ) -> None:
     """Record the call behind a reply that was stored before its usage was known."""
-    record(conn, bot, channel_id, turn, seq=seq, author_id=author_id)
+    asked = whose(question_of(conn, channel_id, seq))
+    asked["author_id"] = asked["author_id"] or author_id
+    record(conn, bot, channel_id, turn, seq=seq, **asked)
     ending = {"stop_reason": turn.stop_reason, "response_id": turn.response_id}
     conn.execute(messages.update().filter_by(channel_id=channel_id, seq=seq).values(ending))
+
+
+def question_of(conn: Connection, channel_id: int, seq: int) -> Question | None:
+    """What a stored reply answers."""
+    asked = messages.alias()
+    is_asked = (asked.c.channel_id == channel_id) & (asked.c.seq == messages.c.question_seq)
+    query = (
+        select(messages.c.question_seq, func.coalesce(asked.c.author_id, messages.c.asker_id))
+        .outerjoin_from(messages, asked, is_asked & (asked.c.channel_id == messages.c.channel_id))
+        .where(messages.c.channel_id == channel_id, messages.c.seq == seq)
+    )
+    found = conn.execute(query).first()
+    return Question(*found) if found and found.question_seq else None
+
+
+def whose(question: Question | None) -> dict[str, Any]:
+    """The columns that say whom a call answered, and so who pays for it."""
+    if question is None:
+        return {"question_seq": None, "author_id": None}
+    return {"question_seq": question.seq, "author_id": question.author_id}
+
+
+def reply_row(
+    bot: str, channel_id: int, reply: MessageDraft, question: Question | None, **columns: Any
+) -> dict[str, Any]:
+    assert reply.turn
+    shown = {name: reply.basis and getattr(reply.basis, name) for name in _OF_THE_CONTEXT}
+    columns = {"seq": None, "message_id": None, **shown, **whose(question), **columns}
+    return row_of(bot, channel_id, reply.turn, reply.at, **columns)
 
 
 def row_of(
@@ -95,12 +116,3 @@ def row_of(
         **{name: getattr(turn.usage, name) for name in USAGE_COLUMNS},
         **columns,
     }
-
-
-def _asker(conn: Connection, channel_id: int, seq: int, reply: MessageDraft) -> str | None:
-    """Who a reply answers: whom it says it replies to, or else the last person that it saw."""
-    first, last = (reply.basis.question_seq,) * 2 if reply.basis else (0, seq)
-    values = {"channel": channel_id, "message_id": reply.reply_to, "first": first, "last": last}
-    named = _REPLIED_TO.scalar(conn, values) if reply.reply_to else None
-    asker: str | None = named or (_LAST_ASKER.scalar(conn, values) if last else None)
-    return asker

@@ -1,77 +1,103 @@
-"""The one writer of messages. Live ones, imported ones and restored ones all pass through here."""
+"""The one writer of messages. Live, imported, restored and forked ones all pass through here."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam
 
-from store.db.directory import ChannelState
+from store.db import rows as tables
 from store.db.engine.statements import Statement, insert_many
 from store.db.messages import calls, media
-from store.db.messages.calls import Calls, Results
-from store.db.rows import channels, message_ids, messages
+from store.db.messages.calls import Calls, Pairing, Results
+from store.db.messages.cursors import ChannelCursor
+from store.db.rows import channels
+from store.providers.media import detaching
 
-_MOVING = ("last_seq", "total_tokens", "is_dm", "guild_id", "active_at", "ratios")
-_SAVE_TIP = Statement(
+Columns = dict[str, Any]
+
+_MOVE = (
     channels.update()
     .where(channels.c.id == bindparam("channel_id"))
-    .values({name: bindparam(name) for name in _MOVING})
+    .values({name: bindparam(name) for name in ChannelCursor.MOVING})
+)
+_SAVE = Statement(_MOVE)
+_SAVE_IF_UNCHANGED = Statement(
+    _MOVE.where(channels.c.version == bindparam("old_version")).returning(channels.c.id)
 )
 
 
-class New(NamedTuple):
+class PendingRow(NamedTuple):
     """A message to store. `row` has columns of `history_messages`, the same for a whole batch."""
 
-    row: dict[str, Any]
+    row: Columns
     calls: Calls = ()
     results: Results = ()
 
 
-class Tip:
-    """The end of a locked channel, which moves on as messages are placed behind it."""
+@dataclass(slots=True)
+class Rows:
+    """All that one write stores, table by table. Collecting it changes nothing in the database."""
 
-    def __init__(self, channel: ChannelState) -> None:
-        self.channel_id = channel.id
-        self.last_seq = channel.last_seq
-        self.total_tokens = channel.total_tokens
-        self.is_dm = channel.is_dm
-        self.guild_id = channel.guild_id
-        self.active_at = channel.active_at
-        self.ratios = channel.ratios
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    messages: list[Columns] = field(default_factory=list)
+    message_ids: list[Columns] = field(default_factory=list)
+    tool_calls: list[Columns] = field(default_factory=list)
+    answered_calls: list[Columns] = field(default_factory=list)  # those stored before this write
+    turns: list[Columns] = field(default_factory=list)
+    files: list[tuple[Columns, dict[str, bytes]]] = field(default_factory=list)  # by message
 
-    def place(self, row: dict[str, Any], dm: bool | None, guild_id: str | None) -> None:
-        """Give a message's row its place. What it says of the channel replaces what was known."""
-        at = row["sent_at"] or datetime.now(UTC)
-        self.active_at = max(at, self.active_at) if self.last_seq else at
-        self.last_seq += 1
-        self.total_tokens += row["tokens"]
-        if dm is not None:
-            self.is_dm = dm
-        if guild_id:
-            self.guild_id = guild_id
-        row["channel_id"], row["seq"] = self.channel_id, self.last_seq
-        row["running_tokens"] = self.total_tokens
-
-
-def save_tips(conn: Connection, tips: Iterable[Tip]) -> None:
-    _SAVE_TIP.run_many(conn, [vars(tip) for tip in tips])
-
-
-def write(conn: Connection, batch: Sequence[New], *, ids_are_claimed: bool = False) -> None:
-    """Store messages that have their places, with their platform ids, media and tool calls."""
-    now = datetime.now(UTC)
-    ids, tools, uses = [], [], []
-    for row, made, results in batch:
-        row.setdefault("stored_at", now)
+    def add_message(self, row: Columns, *, with_id: bool = True) -> None:
+        """The row must have its place. References take the place of its attachments."""
+        row.setdefault("stored_at", self.now)
         row["day"] = row["sent_at"] and row["sent_at"].date()
-        if row["message_id"] and not ids_are_claimed:
-            ids.append({name: row[name] for name in ("channel_id", "message_id", "seq")})
+        if with_id and row["message_id"]:
+            self.add_id(row["channel_id"], row["message_id"], row["seq"])
         if row["blocks"]:
-            uses += media.detach(conn, row)
+            row["blocks"], files = detaching.detached(row["blocks"], row["format"])
+            if files:
+                self.files.append((row, files))
+        self.messages.append(row)
+
+    def add_id(self, channel_id: int, message_id: str, seq: int | None) -> None:
+        self.message_ids.append({"channel_id": channel_id, "message_id": message_id, "seq": seq})
+
+    def add_calls(self, pairing: Pairing) -> None:
+        made, answered = pairing.take_changes()
+        self.tool_calls += made
+        self.answered_calls += answered
+
+
+def insert(conn: Connection, rows: Rows) -> None:
+    """Their channels must be locked."""
+    insert_many(conn, tables.messages, rows.messages)
+    insert_many(conn, tables.message_ids, rows.message_ids)
+    insert_many(conn, tables.tool_calls, rows.tool_calls)
+    calls.save_answers(conn, rows.answered_calls)
+    insert_many(conn, tables.turns, rows.turns)
+    for row, files in rows.files:
+        media.save(conn, row["channel_id"], row["seq"], files)
+
+
+def write(conn: Connection, batch: Sequence[PendingRow], *, ids_are_claimed: bool = False) -> None:
+    """Store messages that have their places, with their platform ids, media and tool calls."""
+    rows, pairings = Rows(), dict[int, Pairing]()
+    for row, made, results in batch:
+        rows.add_message(row, with_id=not ids_are_claimed)
         if made or results:
-            tools.append((row["channel_id"], row["seq"], made, results))
-    insert_many(conn, messages, [new.row for new in batch])
-    insert_many(conn, message_ids, ids)
-    media.link(conn, uses)
-    calls.record(conn, tools)
+            id = row["channel_id"]
+            pairing = pairings.get(id) or pairings.setdefault(id, Pairing(id))
+            pairing.follow(conn, row, made, results)
+    for pairing in pairings.values():
+        rows.add_calls(pairing)
+    insert(conn, rows)
+
+
+def save_cursors(conn: Connection, cursors: Iterable[ChannelCursor]) -> None:
+    _SAVE.run_many(conn, [{"channel_id": each.channel_id, **each.columns()} for each in cursors])
+
+
+def save_if_unchanged(conn: Connection, cursor: ChannelCursor, old_version: int) -> bool:
+    values = {"channel_id": cursor.channel_id, "old_version": old_version, **cursor.columns()}
+    return bool(_SAVE_IF_UNCHANGED.rows(conn, values))

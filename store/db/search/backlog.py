@@ -19,9 +19,9 @@ _TOKENS = 100_000
 # Literals, or the planner would not use the index `history_channels_unindexed`.
 _VERSION = literal_column(str(terms.VERSION), Integer)
 _IS_BEHIND = (channels.c.last_seq > literal_column("0")) & (
-    (channels.c.indexed_seq < channels.c.last_seq) | (channels.c.index_version != _VERSION)
+    (channels.c.indexed_seq < channels.c.last_seq) | (channels.c.terms_version != _VERSION)
 )
-_INDEXED = case((channels.c.index_version == _VERSION, channels.c.indexed_seq), else_=0)
+_INDEXED = case((channels.c.terms_version == _VERSION, channels.c.indexed_seq), else_=0)
 _PENDING = (
     select(messages.c.channel_id, messages.c.seq)
     .join_from(channels, messages, messages.c.channel_id == channels.c.id)
@@ -47,7 +47,7 @@ class Span(NamedTuple):
 
 def indexed(channel: ChannelState) -> int:
     """How far a channel's entries reach. Those of another version count for nothing."""
-    return channel.indexed_seq if channel.index_version == terms.VERSION else 0
+    return channel.indexed_seq if channel.terms_version == terms.VERSION else 0
 
 
 def spans(conn: Connection, scope: SearchScope) -> deque[Span]:

@@ -29,7 +29,7 @@ _log = logging.getLogger("store")
 _ADVANCE = Statement(
     channels.update()
     .where(channels.c.id == bindparam("channel_id"))
-    .values(indexed_seq=bindparam("upto"), index_version=terms.VERSION)
+    .values(indexed_seq=bindparam("upto"), terms_version=terms.VERSION)
 )
 
 

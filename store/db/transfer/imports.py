@@ -19,13 +19,15 @@ from store.db.conversations import rewinding
 from store.db.directory import ChannelState, find_channels, lock_channels
 from store.db.engine.database import Database
 from store.db.engine.statements import Statement, insert_many
-from store.db.messages import turns, writer
+from store.db.messages import cursors, turns, writer
+from store.db.messages.cursors import ChannelCursor
 from store.db.transfer import staging, unstored
 from store.db.transfer.spool import Conversation, Spool
 from store.db.transfer.staging import Staged
 from store.importers.values import ChatDetails, ImportReport, Preview, Reading
 from store.progress import Count, Progress
 from store.providers.prices import Prices
+from store.questions import LogLinker
 from store.values import ModelCall
 
 T = TypeVar("T")
@@ -150,25 +152,26 @@ def _merge_group(
 ) -> None:
     keys = [conversation.channel for conversation in group]
     found = find_channels(conn, bot, keys) if dry_run else lock_channels(conn, bot, keys)
-    tips = {key: writer.Tip(channel) for key, channel in found.items()}
+    ends = cursors.of_locked(conn, found.values())
 
     def hide_branch(channel: ChannelState, first_id: str) -> None:
         tally.reading.note("Branches that were given up since the last import are hidden.")
         if not dry_run:
             rewinding.rewind(conn, bot, channel.key, first_id)
+            ends.update(cursors.of_locked(conn, [channel]))
 
     lacking = unstored.by_conversation(conn, group, found, spool, append, hide_branch)
     new = chain.from_iterable(lacking)
     left = sum(conversation.size for conversation in group)
-    askers: dict[str, str | None] = {}
+    links = LogLinker()
     for batch in staging.in_batches(new, staging.BATCH):
         if not dry_run:
-            _write(conn, bot, batch, tips, askers)
+            _write(conn, bot, batch, ends, links)
         left -= len(batch)
         tally.add([message.role for message in batch], map(_preview, batch))
         tally.tell()
     if not dry_run:
-        _conclude(conn, group, found, tips)
+        _conclude(conn, group, found, ends)
         _fill_headings(conn, found, tally.reading.headings)
     tally.channels += len(group)
     if left:
@@ -182,21 +185,19 @@ def _write(
     conn: Connection,
     bot: str,
     batch: list[Staged],
-    tips: dict[str, writer.Tip],
-    askers: dict[str, str | None],
+    ends: dict[str, ChannelCursor],
+    links: LogLinker,
 ) -> None:
-    """`askers` has the person who spoke last in each channel, whom its next reply answers."""
     placed, calls = [], []
     for message, row in zip(batch, staging.rows_of(batch), strict=True):
-        tip = tips[message.channel]
-        tip.place(row, message.dm, message.guild_id)
-        placed.append(writer.New(row, message.calls, message.results))
-        if message.role == "user":
-            askers[message.channel] = message.author_id
+        cursor = ends[message.channel]
+        cursor.place(row, message.calls, message.dm, message.guild_id)
+        question = links.link(row, message.calls, message.results, cursor.exchange)
+        placed.append(writer.PendingRow(row, message.calls, message.results))
         if message.turn:
-            about = {"seq": row["seq"], "author_id": askers.get(message.channel)}
+            about = {"seq": row["seq"], **turns.whose(question)}
             turn = pickle.loads(message.turn)
-            calls.append(turns.row_of(bot, tip.channel_id, turn, row["sent_at"], **about))
+            calls.append(turns.row_of(bot, cursor.channel_id, turn, row["sent_at"], **about))
     writer.write(conn, placed)
     insert_many(conn, rows.turns, calls)
 
@@ -221,20 +222,20 @@ def _conclude(
     conn: Connection,
     group: list[Conversation],
     found: dict[str, ChannelState],
-    tips: dict[str, writer.Tip],
+    ends: dict[str, ChannelCursor],
 ) -> None:
     """Move on the channels that grew, and note which of their messages were imported."""
     grown, runs = [], []
     for conversation in group:
-        channel, tip = found[conversation.channel], tips[conversation.channel]
-        if tip.last_seq == channel.last_seq:
+        channel, cursor = found[conversation.channel], ends[conversation.channel]
+        if cursor.last_seq == channel.last_seq:
             continue
         if conversation.is_group:
-            tip.is_dm = False
+            cursor.is_dm = False
         elif channel.is_dm is not None:
-            tip.is_dm = channel.is_dm
-        grown.append(tip)
-        seqs = {"first_seq": channel.last_seq + 1, "last_seq": tip.last_seq}
+            cursor.is_dm = channel.is_dm
+        grown.append(cursor)
+        seqs = {"first_seq": channel.last_seq + 1, "last_seq": cursor.last_seq}
         runs.append(seqs | {"channel_id": channel.id, "digest": conversation.digest})
-    writer.save_tips(conn, grown)
+    writer.save_cursors(conn, grown)
     insert_many(conn, rows.import_runs, runs)

@@ -19,7 +19,7 @@ from store.db.engine.statements import Statement, insert_many, is_conflict, upse
 from store.db.messages import writer
 from store.db.messages.calls import Calls, Results
 from store.db.messages.turns import NO_CHANNEL, new_id
-from store.db.rows import channels, message_ids, turns
+from store.db.rows import channels, message_ids, messages, turns
 from store.db.transfer import imports, records, staging
 from store.db.transfer.dumps import RENAMED, STORED_AS_JSON, TABLES
 from store.db.transfer.imports import Tally
@@ -28,6 +28,7 @@ from store.db.transfer.spool import Spool
 from store.db.transfer.staging import Staged
 from store.errors import InvalidInputError, SchemaError
 from store.importers.values import Preview
+from store.questions import LogLinker
 
 _SAME_TURN = ("called_at", "model", "label", "input_tokens", "output_tokens")
 _LOCKS_PER_QUERY = 2_000
@@ -40,6 +41,14 @@ _SET_STATE = Statement(
     )
 )
 _SET_ACTIVITY = Statement(_THIS_CHANNEL.values(active_at=bindparam("active_at")))
+_ITS_MESSAGE = select(messages.c.question_seq).filter_by(
+    channel_id=bindparam("channel"), seq=bindparam("at")
+)
+_LINK_TURN = Statement(
+    turns.update()
+    .filter_by(channel_id=bindparam("channel"), seq=bindparam("at"))
+    .values(question_seq=_ITS_MESSAGE.scalar_subquery())
+)
 # Version 1 also lists the ids that the messages carry, and the writer has stored those.
 _REMEMBER_ID = Statement(
     lambda conn: (
@@ -55,10 +64,17 @@ class _Misfit(Exception):
 
 
 def restore(
-    conn: Connection, bot: str, lines: Iterable[Line], tally: Tally, *, append: bool = False
+    conn: Connection,
+    bot: str,
+    lines: Iterable[Line],
+    tally: Tally,
+    *,
+    append: bool = False,
+    has_links: bool = True,
 ) -> None:
+    """An export before version 3 does not say whom a reply answers, so that is worked out."""
     with closing(Spool()) as spool:
-        restoring = _Restoring(conn, bot, spool, tally)
+        restoring = _Restoring(conn, bot, spool, tally, None if has_links else LogLinker())
         for batch in staging.in_batches(lines, staging.BATCH):
             try:
                 restoring.put(batch)
@@ -81,12 +97,15 @@ def restore(
 
 
 class _Restoring:
-    def __init__(self, conn: Connection, bot: str, spool: Spool, tally: Tally) -> None:
+    def __init__(
+        self, conn: Connection, bot: str, spool: Spool, tally: Tally, links: LogLinker | None
+    ) -> None:
         self.existing: set[str] = set()  # the keys of the channels that were here before
         self._conn = conn
         self._bot = bot
         self._spool = spool
         self._tally = tally
+        self._links = links
         self._unlocked: list[str] = []
         self._undated: set[int] = set()  # new channels whose records lack `active_at`
         self._first_turn = 0  # turns from this id on were stored by this restore
@@ -150,7 +169,11 @@ class _Restoring:
         self._spool.add(_staged(row) for row in rows if row["channel"] in self.existing)
         new = self._in_new_channels(rows)
         self._tally.add([row["role"] for row in new], map(_preview, new))
-        writer.write(self._conn, [writer.New(row, *row.pop("uses")) for row in self._placed(new)])
+        pending = [writer.PendingRow(row, *row.pop("uses")) for row in self._placed(new)]
+        if self._links:
+            for each in pending:
+                self._links.link(*each)
+        writer.write(self._conn, pending)
         latest = {row["channel_id"]: row["sent_at"] or row["stored_at"] for row in new}
         activity = [
             {"channel_id": id, "active_at": at} for id, at in latest.items() if id in self._undated
@@ -171,6 +194,10 @@ class _Restoring:
         for row in new:
             row.update(id=new_id(), bot=self._bot, day=row["called_at"].date())
         insert_many(self._conn, turns, self._placed(new))
+        if self._links:
+            _LINK_TURN.run_many(
+                self._conn, [{"channel": r["channel_id"], "at": r["seq"]} for r in new if r["seq"]]
+            )
 
     def _stored_turns(self, times: set[datetime]) -> set[tuple[object, ...]]:
         query = select(*turns.c[_SAME_TURN]).where(

@@ -1,0 +1,137 @@
+"""Replies and tool results that arrive after their question was erased, deleted or hidden."""
+
+import pytest
+
+from tests.support.exchanges import reply
+
+ERASURES = {
+    "forget the person": lambda history: history.forget(author_id="ann", scrub=False),
+    "forget the channel": lambda history: history.forget(channel="c", scrub=False),
+    "delete the channel": lambda history: history.delete_channel("c"),
+}
+
+
+def said(history):
+    return [message.text for message in history.messages()]
+
+
+def respond(history, with_context, *calls, **options):
+    context = history.context("c") if with_context else None
+    return history.add_response("c", reply("About Ann.", *calls), context=context, **options)
+
+
+@pytest.mark.parametrize("with_context", [False, True])
+@pytest.mark.parametrize("erasure", ERASURES)
+def test_a_run_whose_chat_is_erased_stores_nothing_more_and_still_counts(
+    sync, erasure, with_context
+):
+    sync.set_channel("c", owner_id="ann")
+    sync.add("c", "Look me up.", author_id="ann")
+    respond(sync, with_context, "t1")
+    ERASURES[erasure](sync)
+
+    late = [sync.add_tool_result("c", "t1", "Ann lives here."), respond(sync, with_context, "t2")]
+    late += [sync.add_tool_result("c", "t2", "More."), respond(sync, with_context)]
+    sync.add_usage("c", reply()["usage"], model="claude-sonnet-4-5", author_id="ann")
+
+    assert [message.seq for message in late] == [0] * 4
+    assert (sync.channels(), said(sync), sync.stats().turns) == ([], [], 4)
+    assert sync.stats(author_id="ann").turns == (4 if erasure == "delete the channel" else 0)
+    sync.add("c", "Welcome back.", role="assistant")
+    assert said(sync) == ["Welcome back."]
+
+
+@pytest.mark.parametrize("with_context", [False, True])
+def test_in_a_group_only_the_forgotten_persons_run_is_dropped(sync, with_context):
+    sync.add("c", "Morning.", author_id="bob")
+    sync.add("c", "Look me up.", author_id="ann")
+    respond(sync, with_context, "t")
+    sync.add("c", "lol", author_id="bob")
+    sync.forget(author_id="ann", scrub=False)
+
+    sync.add_tool_result("c", "t", "Ann lives here.")
+    respond(sync, with_context, message_id="sent")
+    sync.add("c", "About Ann.", role="assistant", message_id="sent")  # the platform's echo
+    sync.add("c", "And me?", author_id="bob")
+    sync.add_response("c", reply("About Bob."))
+
+    assert said(sync) == ["Morning.", "lol", "And me?", "About Bob."]
+    assert [sync.stats(author_id=who).turns for who in (None, "ann", "bob")] == [3, 0, 1]
+
+
+@pytest.mark.parametrize("naming", ["context", "reply_to"])
+def test_of_two_replies_on_their_way_only_the_forgotten_persons_is_dropped(sync, naming):
+    options = {}
+    for person in ("ann", "bob"):
+        sync.add("c", f"I am {person}.", author_id=person, message_id=f"by {person}")
+        options[person] = {naming: sync.context("c") if naming == "context" else f"by {person}"}
+    sync.forget(author_id="ann", scrub=False)
+    for person in ("ann", "bob"):
+        sync.add_response("c", reply(f"Hello, {person}."), **options[person])
+    assert said(sync) == ["I am bob.", "Hello, bob."]
+    assert [sync.stats(author_id=who).turns for who in (None, "ann", "bob")] == [2, 0, 1]
+
+
+def test_a_late_result_stays_out_of_a_chat_that_has_begun_again(sync):
+    sync.add("c", "Look me up.")
+    respond(sync, True, "t")
+    sync.delete_channel("c")
+    sync.add("c", "A new start.")
+    sync.add_tool_result("c", "t", "Ann lives here.")
+    respond(sync, False)
+    sync.add_response("c", reply("Welcome."))
+    assert said(sync) == ["A new start.", "Welcome."]
+
+
+def test_a_reply_without_a_context_does_not_make_the_chat_again(sync):
+    sync.add("c", "Who am I?", author_id="ann")
+    sync.delete_channel("c")
+    assert respond(sync, False).seq == 0
+    assert (sync.channels(), sync.stats(author_id="ann").turns) == ([], 1)
+
+
+def test_the_bot_may_open_a_new_chat_under_an_erased_key(sync):
+    sync.add("c", "Never answered.")
+    sync.delete_channel("c")
+    assert sync.add("c", "Welcome.", role="assistant").seq == 1
+    sync.delete_channel("c")
+    assert respond(sync, True).seq == 1
+
+
+def test_an_erasure_is_not_remembered_for_ever(sync, sql):
+    sync.add("c", "Look me up.")
+    respond(sync, True, "t")
+    sync.delete_channel("c")
+    sql("UPDATE history_erasures SET noted_at = '2020-01-01 00:00:00'")
+    assert respond(sync, False).seq == 1
+    sync.add("other", "Hello.")
+    sync.delete_channel("other")
+    assert sql("SELECT count(*) FROM history_erasures") == [(1,)]
+
+
+def test_the_answer_to_a_deleted_question_is_stored_and_is_still_its_askers(sync):
+    asked = sync.add("c", "Look me up.", author_id="ann")
+    context = sync.context("c")
+    sync.add("c", "lol", author_id="bob")
+    sync.delete("c", asked)
+    sync.add_response("c", reply("Looking.", "t"), context=context)
+    sync.add_tool_result("c", "t", "Ann lives here.")
+    respond(sync, True)
+    assert (len(said(sync)), sync.stats(author_id="ann").turns) == (4, 2)
+    sync.forget(author_id="ann", scrub=False)
+    assert said(sync) == ["lol"]
+
+
+def test_what_was_on_its_way_at_a_reset_is_hidden(sync):
+    sync.add("c", "Look me up.", author_id="ann")
+    respond(sync, True, "t1")
+    context = sync.context("c")
+    sync.reset("c")
+    sync.add_tool_result("c", "t1", "First.")
+    sync.add_response("c", reply("Looking again.", "t2"), context=context)
+    sync.add_tool_result("c", "t2", "Second.")
+    assert (sync.recent("c"), sync.context("c").messages) == ([], [])
+    assert (len(said(sync)), sync.stats(author_id="ann").turns) == (5, 2)
+    sync.add("c", "A new start.")
+    respond(sync, True)
+    assert [message.text for message in sync.recent("c")] == ["A new start.", "About Ann."]

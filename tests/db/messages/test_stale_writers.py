@@ -1,0 +1,102 @@
+"""A writer goes by what it last saw of a channel, which others may have changed since."""
+
+import contextlib
+from collections import Counter
+
+import pytest
+
+from store import SyncHistoryStore
+from store.db.messages import cursors
+from tests.db.engine import writers
+from tests.db.messages import contenders
+from tests.support import postgres as pg
+from tests.support.exchanges import reply
+from tests.support.proxy import Proxy
+
+CHANGES = {
+    "add": (lambda other, asked: other.add("c", "Me too."), (3, 2)),
+    "reply": (lambda other, asked: other.add("c", "Hello.", role="assistant"), (3, None)),
+    "rewind": (lambda other, asked: other.rewind("c", asked), (2, None)),
+    "reset": (lambda other, asked: other.reset("c"), (2, None)),
+    "delete": (lambda other, asked: other.delete("c", asked), (2, None)),
+    "forget": (lambda other, asked: other.forget(author_id=1, scrub=False), (1, None)),
+    "delete_channel": (lambda other, asked: other.delete_channel("c"), (1, None)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_by_another_process_makes_a_writer_look_again(sync, change):
+    make, expected = CHANGES[change]
+    asked = sync.add("c", "Hello?", author_id=1)
+    ours = cursors.take(sync.bot, "c")  # another process has a memory of its own
+    make(sync, asked)
+    cursors.remember(sync.bot, "c", ours)
+    stored = sync.add("c", "Yes?", role="assistant")
+    assert (stored.seq, stored.question_seq) == expected
+
+
+def test_one_key_in_two_databases_is_two_channels(new_url):
+    with SyncHistoryStore(new_url()) as one, SyncHistoryStore(new_url()) as two:
+        for seq in (1, 2, 3):
+            assert [each.add("c", "Hello.").seq for each in (one, two)] == [seq, seq]
+
+
+@pytest.mark.slow
+def test_eight_processes_on_one_channel_lose_double_and_starve_nothing(sync, url, sql, cli):
+    rounds = 8
+    with contextlib.ExitStack() as stack:
+        running = [
+            stack.enter_context(writers.running(contenders.converse_and_change, url, n, rounds))
+            for n in "abcdefgh"
+        ]
+        reports = [writers.remaining(pipe) for _, pipe in running]
+    assert [*map(len, reports)] == [rounds] * 8
+
+    log = {message.seq: message for message in sync.messages("c")}
+    kept = Counter(text for each in reports for texts in each for text in texts)
+    assert Counter(m.text for m in log.values()) == kept + Counter(
+        {"Every process gets this.": rounds}
+    )
+    for message in log.values():
+        if message.role != "user":
+            assert log[message.question_seq].text.split()[1] == message.text.split()[1]
+    assert sql("SELECT last_seq FROM history_channels") == [(rounds * (8 * 4 + 1),)]
+    assert sql("SELECT DISTINCT status FROM history_tool_calls") == [("ok",)]
+    assert (sync.stats().turns, cli("check").exit_code) == (rounds * 8 * 2, 0)
+
+
+def turn(history, number):
+    history.add("c", "Hello?", message_id=number, author_id=1)
+    history.add_response("c", reply(), context=history.context("c"), reply_to=number)
+
+
+def tool_step(history, number):
+    history.add_response("c", reply("Looking.", f"t{number}"), context=history.context("c"))
+    history.add_tool_result("c", f"t{number}", "Found.")
+
+
+def trips_when_warm(url, step):
+    """The median, since a statement takes one more trip the first time on each connection."""
+    with Proxy(url) as proxy, SyncHistoryStore(proxy.url, prices=writers.PRICES) as history:
+        history.add("c", "Begin.")
+        counts = []
+        for number in range(15):
+            before = proxy.round_trips
+            step(history, number)
+            counts.append(proxy.round_trips - before)
+        return sorted(counts)[7]
+
+
+@pytest.mark.parametrize("step", [turn, tool_step])
+def test_a_warm_turn_on_postgresql_makes_few_round_trips(postgres_url, step):
+    assert 3 <= trips_when_warm(postgres_url, step) <= 5
+
+
+def test_a_store_that_lost_its_function_works_and_migrate_mends_it(postgres_url, command, caplog):
+    assert command("--db", postgres_url, "migrate").exit_code == 0
+    pg.query(postgres_url, "DROP FUNCTION history_append")  # as `pg_dump --table` does
+    assert trips_when_warm(postgres_url, turn) > 5
+    assert "history-store migrate" in caplog.text
+    for arguments in (["forget", "--channel", "c", "--yes"], ["migrate"]):
+        assert command("--db", postgres_url, *arguments).exit_code == 0
+    assert trips_when_warm(postgres_url, turn) <= 5
