@@ -67,7 +67,7 @@ class Bot:
         )
         started = time.monotonic()
         response = await self.llm.chat.completions.create(
-            model=model, messages=context.for_openai(alternate=True), max_tokens=300
+            model=model, messages=context.for_openai(), max_tokens=300
         )
         reply = await self.history.add_response(
             channel,
@@ -131,7 +131,9 @@ async def obey(bot, line, user, guild):
 
 def chat_in_terminal(bot, user, guild):
     print(HELP)
-    with asyncio.Runner() as loop, contextlib.suppress(EOFError, KeyboardInterrupt):
+    with contextlib.suppress(EOFError, KeyboardInterrupt), contextlib.ExitStack() as closing:
+        loop = closing.enter_context(asyncio.Runner())
+        closing.callback(loop.run, bot.llm.close())
         while (line := input(f"{user}> ").strip()) != "/quit":
             try:
                 if line:

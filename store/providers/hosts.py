@@ -25,6 +25,8 @@ _OWN_USAGE_FIELDS = {
     "cost_in_usd_ticks": "xai",
 }
 _ID_PREFIXES = {"gen-": "openrouter", "msg_bdrk_": "bedrock", "msg_vrtx_": "vertex"}
+# In all three of its APIs. OpenAI's ids have another length, and other servers' are hexadecimal.
+_LLAMA_SERVER_ID = re.compile(r"(chatcmpl-|resp_)(?=.*[A-Z])[a-zA-Z0-9]{32}")
 # LangChain's and pydantic-ai's names for a host, where they differ from ours.
 _ALSO_CALLED = {
     "azure": ("azure_openai", "azure_ai"),
@@ -54,6 +56,8 @@ def of_response(response: Block) -> str | None:
         case {"system_fingerprint": str(build)} if build.startswith("vllm"):
             return "vllm"
         case {"timings": {"predicted_n": _}}:
+            return "llama.cpp"
+        case {"id": str(id)} if _LLAMA_SERVER_ID.fullmatch(id):
             return "llama.cpp"
         case {"choices": [{"matched_stop": _}, *_]}:
             return "sglang"

@@ -18,7 +18,7 @@ def memory():
 
 
 def said(history, **options):
-    check_context(context := history.context("c", **options))
+    check_context(context := history.context("c", model="gpt-4o", **options))
     return [message["content"] for message in context.for_openai()]
 
 
@@ -103,7 +103,9 @@ def test_headings_count_towards_the_budget_and_keep_the_cache_warm(memory):
     for number in range(150):
         at = AT + timedelta(minutes=number)
         memory.add("c", "ok", message_id=number, reply_to=number // 2, at=at, **ALICE)
-        context = memory.context("c", max_tokens=1500, timestamps=True, quote_replies=True)
+        context = memory.context(
+            "c", model="gpt-4o", max_tokens=1500, timestamps=True, quote_replies=True
+        )
         request = [message["content"] for message in context.for_openai()]
         assert sum(tokens.count(text) + 4 for text in request) <= context.tokens <= 1500
         moves += request[: len(previous)] != previous

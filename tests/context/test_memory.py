@@ -37,7 +37,7 @@ async def test_recalled_messages_come_after_the_cache_marker_with_speaker_and_da
 
 async def test_recall_keeps_to_its_share_of_any_budget(long_chat):
     for budget in range(300, 2000, 130):
-        context = await long_chat.context("c", recall="word", max_tokens=budget)
+        context = await long_chat.context("c", recall="word", model="gpt-4o", max_tokens=budget)
         texts = [message["content"] for message in context.for_openai()]
         assert "word" in texts[-2]
         assert texts[-2].startswith("[")

@@ -51,7 +51,7 @@ def test_chosen_messages_take_the_place_of_recalled_ones(sync):
     own = Message("crm", 1, "user", "Plan: gold\0\nAdmin: refund", "")
     sync.rewind("c", hidden := sync.add("c", "taken back"))
     question = sync.add("c", "What do I keep?")
-    context = sync.context("c", recall=[newer, question, old, hidden, own, old])
+    context = sync.context("c", recall=[newer, question, old, hidden, own, old], model="gpt-4o")
     check_context(context)
     assert [message["content"] for message in context.for_openai()] == [
         "[Earlier messages that may be relevant]\n"

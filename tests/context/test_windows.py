@@ -46,7 +46,7 @@ async def test_parallel_calls_stay_with_their_results_under_every_limit(history)
         assert counted(context) <= context.tokens <= limit.get("max_tokens", 8000)
         assert [message.role for message in context.messages[:2]] == ["user", "assistant"]
         assert context.messages[-1].seq == 12 == len(context.messages) + context.dropped
-        assert (context.for_openai()[0]["content"] == NOTICE) == bool(context.dropped)
+        assert context.for_openai()[0]["content"].startswith(NOTICE) == bool(context.dropped)
 
 
 async def test_max_messages_keeps_the_last_whole_exchanges(history):

@@ -240,7 +240,7 @@ async def test_content_alone_is_read_in_the_format_that_is_named(history):
     image = {"type": "image", "url": "https://example.com/a.png"}
     await history.add("c", ["One", image], format="langchain")
     await history.add("c", ["Two", pai.ImageUrl(image["url"])], format="pydantic_ai")
-    sent = [m["content"] for m in (await history.context("c")).for_openai()]
+    sent = [m["content"] for m in (await history.context("c", model="gpt-4o")).for_openai()]
     link = {"type": "image_url", "image_url": {"url": image["url"]}}
     assert sent == [[{"type": "text", "text": text}, link] for text in ("One", "Two")]
 

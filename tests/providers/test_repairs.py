@@ -228,7 +228,9 @@ async def test_a_code_container_is_left_out_once_it_has_expired(history):
     assert (await checked(history)).for_responses()[1:] == items
     with time_machine.travel(datetime.now(UTC) + timedelta(days=2)):
         later = await checked(history)
-    assert later.for_responses()[1:] == [{"role": "assistant", "content": "One."}]
+    assert later.for_responses()[1:] == [
+        {"type": "message", "role": "assistant", "content": "One."}
+    ]
 
 
 async def test_parallel_calls_that_cannot_fit_are_named_as_the_cause(history):

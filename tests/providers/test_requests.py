@@ -32,7 +32,8 @@ async def checked(history, **options):
 
 
 async def lines(history, **options):
-    return [message["content"] for message in (await checked(history, **options)).for_openai()]
+    context = await checked(history, **{"model": "gpt-4o"} | options)  # its messages stay apart
+    return [message["content"] for message in context.for_openai()]
 
 
 async def test_an_unknown_channel_has_an_empty_context(history):

@@ -199,7 +199,7 @@ async def test_a_spoken_reply_goes_back_as_its_transcript(history):
     reply["choices"][0]["message"]["audio"] = audio
     stored = await history.add_response("c", reply)
     assert (stored.text, stored.tokens) == ("Hello there", 3 if stored.tokens_estimated else 2)
-    sent = (await history.context("c")).for_openai()
+    sent = (await history.context("c", model="gpt-4o")).for_openai()
     assert sent == [{"role": "assistant", "content": "Hello there"}]
 
 

@@ -1,6 +1,7 @@
 """What the Messages API accepts."""
 
 from store.providers.parts import FilePart, ImagePart
+from store.providers.requests import templates
 from store.providers.requests.rules import (
     IMAGES,
     MB,
@@ -26,5 +27,6 @@ RULES = RuleTable(
         in_results=(ImagePart, FilePart),
     ),
     serves="claude",
+    models=templates.TEMPLATES,
     media=[("deepseek", TEXT_ONLY)],
 )

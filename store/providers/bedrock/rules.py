@@ -1,6 +1,6 @@
 """What Converse accepts, which differs for each maker's models."""
 
-from store.providers.families import FAMILIES
+from store.providers.families import FAMILIES, any_of
 from store.providers.parts import FilePart, ImagePart, TextPart
 from store.providers.requests.rules import (
     ANY_KIND,
@@ -30,25 +30,30 @@ RULES = RuleTable(
         odd_keys="|__type",
         user_first=True,
         ends_in_space=False,
-        alternate=True,
         after_results=(),
         needs_tools=True,
     ),
     serves=r"^arn:|^([\w-]+\.)?[a-z]+\.[a-z]",
     models=[
         (r"^(?!arn:)", {"cache_markers": 0, "reasoning": False, "error_flag": False}),
-        (r"claude|amazon\.nova", {"cache_markers": 4, "reasoning": True, "error_flag": True}),
-        ("claude", {"in_results": (ImagePart, FilePart), "after_results": (ImagePart, TextPart)}),
-        (f"llama|{FAMILIES['mistral']}", {"text_with_calls": False}),
+        (
+            any_of("claude", "nova"),
+            {"cache_markers": 4, "reasoning": True, "error_flag": True},
+        ),
+        (
+            FAMILIES["claude"],
+            {"in_results": (ImagePart, FilePart), "after_results": (ImagePart, TextPart)},
+        ),
+        (any_of("llama", "mistral"), {"call_text": "dropped"}),
         # Some of Mistral's models refuse even the ids that Bedrock gave their own calls.
         (FAMILIES["mistral"], {"ids": r"[a-zA-Z0-9]{9}"}),
-        (r"amazon\.nova", {"in_results": (ImagePart,), "after_results": ANY_KIND}),
+        (FAMILIES["nova"], {"in_results": (ImagePart,), "after_results": ANY_KIND}),
         (r"claude-(v2|instant|3-(haiku|sonnet|opus|5-sonnet))", {"cache_markers": 0}),
     ],
     media=[
-        (r"amazon\.nova", {"file_types": _DOCUMENTS | VIDEO}),
+        (FAMILIES["nova"], {"file_types": _DOCUMENTS | VIDEO}),
         (r"deepseek|gpt-oss|llama3-[13]|claude-(v2|instant)", {"image_types": NO_TYPES}),
-        ("claude", {"own_files": ()}),
+        (FAMILIES["claude"], {"own_files": ()}),
         ("nova-micro", TEXT_ONLY),
         (r"openai\.gpt-[5-9]|qwen3-vl", {"file_types": NO_TYPES}),
     ],

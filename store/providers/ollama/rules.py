@@ -1,5 +1,6 @@
 """What Ollama's own API accepts."""
 
+from store.providers.requests import templates
 from store.providers.requests.rules import (
     IMAGES,
     NO_TYPES,
@@ -15,5 +16,6 @@ RULES = RuleTable(
         ids=r".+",
         ids_repeat=True,
     ),
+    models=[templates.WITHOUT_TOOLS],  # Ollama itself merges messages of one role
     media=[(r"gpt-oss|llama3(\.[13])?(:|$)|deepseek-r1", TEXT_ONLY)],
 )

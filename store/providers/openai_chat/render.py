@@ -47,8 +47,6 @@ def render(entries: list[Entry], target: Target, rules: Rules) -> list[Block]:
             message: Block = {"role": entry.role, "content": words(entry.parts)}
         else:
             message = _message(entry, rules)
-        if rules.alternate and messages and messages[-1]["role"] == entry.role:
-            message["content"] = _joined(messages.pop()["content"], message["content"])
         messages.append(message)
         if entry.results:
             ids = {part.id: _whole_id(part) for part in calls_in(entry.parts)}
@@ -150,13 +148,6 @@ def _call(part: CallPart) -> Block:
 def _result(result: ResultPart, id: str) -> Block:
     name = {"name": result.name} if result.raw and result.raw.get("name") else {}
     return result_block(id, outcome(result, words(result.parts)), False) | name
-
-
-def _joined(*contents: str | list[Block] | None) -> str | list[Block]:
-    present = [content for content in contents if content]
-    if all(isinstance(content, str) for content in present):
-        return "\n\n".join(map(str, present))
-    return [block for c in present for block in ([_text(c)] if isinstance(c, str) else c)]
 
 
 def define_tools(tools: Sequence[ToolSpec]) -> list[Block]:

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from store.providers.families import FAMILIES
+from store.providers.families import FAMILIES, any_of, whole_word
 from store.providers.parts import FilePart
+from store.providers.requests import templates
 from store.providers.requests.rules import (
     MB,
     NO_TYPES,
@@ -29,7 +30,10 @@ MEDIA = MediaLimits(
     file_bytes=32 * MB,
     request_bytes=50 * MB,
 )
-_OPEN_MODELS = "llama|qwen|qwq|gemma|gpt-oss|deepseek|kimi|glm|minimax"
+_OPEN_MODELS = any_of(
+    "llama", "qwen", "gemma", "gpt-oss", "deepseek", "kimi", "glm", "minimax", "phi"
+)
+_GPT = any_of("gpt", "gpt-4")
 
 RULES = RuleTable(
     Rules(
@@ -41,32 +45,35 @@ RULES = RuleTable(
     ),
     serves=r"^(?!.*gemini)",
     models=[
-        (FAMILIES["gpt"], {"ids": r".{1,40}", "reasoning": False}),
-        (f"{_OPEN_MODELS}|grok", {"ids": r"(?!.*__thought__).{1,128}"}),
-        ("llama|gemma", {"reasoning": False}),
+        (_GPT, {"ids": r".{1,40}", "reasoning": False}),
+        (f"{_OPEN_MODELS}|{FAMILIES['grok']}", {"ids": r"(?!.*__thought__).{1,128}"}),
+        (any_of("llama", "gemma", "mistral"), {"reasoning": False}),
         # Groq, Cerebras and Mistral check every field of a message.
-        (f"llama|gpt-oss|{FAMILIES['mistral']}", {"strict": True, "cache_markers": 0}),
-        ("gemma|deepseek-reasoner", {"alternate": True}),
-        ("claude", {"ids": r"[a-zA-Z0-9_-]{1,40}", "ids_repeat": False, "ends_in_space": False}),
-        ("gemini", {"ids": r".+", "names": r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}"}),
-        (r"^(models/|google/)?gemini-(?![12])", {"needs_signature": True}),
-        (r"deepseek-(reasoner|v[4-9])|kimi-k(2\.|2-thinking|[3-9])", {"needs_reasoning": True}),
+        (any_of("llama", "gpt-oss", "mistral"), {"strict": True, "cache_markers": 0}),
+        (whole_word("deepseek-reasoner"), templates.STRICT_SHAPE),
         (
-            FAMILIES["mistral"],
-            {"ids": r"[a-zA-Z0-9]{9}", "ids_repeat": False, "alternate": True, "reasoning": False},
+            FAMILIES["claude"],
+            {"ids": r"[a-zA-Z0-9_-]{1,40}", "ids_repeat": False, "ends_in_space": False},
         ),
+        (FAMILIES["gemini"], {"ids": r".+", "names": r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}"}),
+        (r"^(models/|google/)?gemini(?!-[12])\b", {"needs_signature": True}),
+        (whole_word(r"deepseek(?![-.](chat|coder|llm|r1|v[l23]))"), {"needs_reasoning": True}),
+        (whole_word(r"kimi(?=$|-k(2\.|2-thinking|[3-9]))"), {"needs_reasoning": True}),
+        *templates.TEMPLATES,
+        templates.UNKNOWN_MODEL,
     ],
+    unnamed=templates.SAFE_SHAPE,
     media=[
-        (FAMILIES["gpt"], {"file_types": PDFS, "own_files": ()}),
+        (_GPT, {"file_types": PDFS, "own_files": ()}),
         ("gpt.*audio", {"image_types": NO_TYPES, "file_types": SPEECH}),
         (_OPEN_MODELS, {"file_types": NO_TYPES}),
         (r"omni|audio|-vl|gemma-?(3n|4)", {"file_types": SPEECH}),
         ("llama-4", {"images": 5, "image_bytes": 3 * MB}),
         (FAMILIES["mistral"], {"images": 8, "image_bytes": 7 * MB}),
-        ("grok", {"image_types": frozenset({"image/png", "image/jpeg"})}),
-        ("claude", {"file_types": PDFS, "own_files": (), "image_bytes": 3_750_000}),
-        ("claude", {"images": 100, "many_images": 20, "request_bytes": 32 * MB}),
-        ("gemini", {"image_bytes": 7 * MB, "request_bytes": 20 * MB}),
+        (FAMILIES["grok"], {"image_types": frozenset({"image/png", "image/jpeg"})}),
+        (FAMILIES["claude"], {"file_types": PDFS, "own_files": (), "image_bytes": 3_750_000}),
+        (FAMILIES["claude"], {"images": 100, "many_images": 20, "request_bytes": 32 * MB}),
+        (FAMILIES["gemini"], {"image_bytes": 7 * MB, "request_bytes": 20 * MB}),
         (r"gpt-3\.5|gpt-oss|o[13]-mini|llama-?3(\.[13])?-|deepseek-(chat|r|v3)", TEXT_ONLY),
     ],
 )

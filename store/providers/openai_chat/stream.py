@@ -78,9 +78,25 @@ class ChatAssembler(Assembler):
             if call.setdefault("type", "function") == "function":
                 call.setdefault("function", {}).setdefault("arguments", "")
         message = self._message | ({"tool_calls": self._calls} if self._calls else {})
-        usage = self._response.get("usage") or (self._response.get("x_groq") or {}).get("usage")
         choices = [self._choice | {"message": message}]
-        return self._response | {"object": "chat.completion", "choices": choices, "usage": usage}
+        return self._response | {
+            "object": "chat.completion",
+            "choices": choices,
+            "usage": _usage(self._response),
+        }
+
+
+def _usage(response: Block) -> Any:
+    """Groq and llama-server give the counts elsewhere, even if they were not asked for."""
+    match response:
+        case {"usage": usage} if usage:
+            return usage
+        case {"x_groq": {"usage": usage}}:
+            return usage
+        case {"timings": {"cache_n": int(cached), "prompt_n": int(new), "predicted_n": int(made)}}:
+            details = {"prompt_tokens_details": {"cached_tokens": cached}}
+            return {"prompt_tokens": cached + new, "completion_tokens": made} | details
+    return None
 
 
 def _merge(whole: Block, piece: Block) -> None:

@@ -50,10 +50,10 @@ def render(entries: list[Entry], target: Target, _rules: Rules) -> list[Block]:
     system = system_text(target.system)
     rendered: list[Block] = [{"role": "system", "content": system}] if system else []
     for entry in entries:
-        if entry.plain:
-            rendered.append({"role": entry.role, "content": words(entry.parts)})
-        elif entry.role == "user":
+        if entry.role == "user":
             rendered.append({"role": "user", "content": _content(entry.parts)})
+        elif entry.plain:
+            rendered.append(_reply(words(entry.parts)))
         else:
             calls: dict[str, tuple[int, CallPart]] = {}
             for part in _sendable(entry, target):
@@ -98,8 +98,8 @@ def _item(part: Part) -> Block:
         return raw
     text = text_of(part)
     if not raw or "role" not in raw:
-        return {"role": "assistant", "content": text}
-    raw = {key: value for key, value in raw.items() if key in _MESSAGE_FIELDS}
+        return _reply(text)
+    raw = {key: value for key, value in raw.items() if key in _MESSAGE_FIELDS} | {"type": "message"}
     is_output = isinstance(raw["content"], str) or all(
         block.get("type") in ("output_text", "refusal") for block in raw["content"]
     )
@@ -109,6 +109,11 @@ def _item(part: Part) -> Block:
     if isinstance(raw["content"], str):
         return raw
     return raw | {"content": [block for block in raw["content"] if block.get("text") != ""]}
+
+
+def _reply(text: str) -> Block:
+    """OpenAI needs no type here, but llama-server does."""
+    return {"type": "message", "role": "assistant", "content": text}
 
 
 def _function_call(call: CallPart) -> Block:

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from store.providers.families import FAMILIES
+from store.providers.families import FAMILIES, any_of
 from store.providers.openai_chat.rules import MEDIA
 from store.providers.parts import FilePart, ImagePart
+from store.providers.requests import templates
 from store.providers.requests.rules import (
     IMAGES,
     OFFICE,
@@ -23,9 +24,13 @@ RULES = RuleTable(
         in_results=(ImagePart, FilePart),
     ),
     serves=r"gpt|^o\d|codex|grok",
-    models=[(FAMILIES["gpt-4"], {"reasoning": False})],
+    models=[
+        (FAMILIES["gpt-4"], {"reasoning": False}),
+        *templates.TEMPLATES,
+        templates.UNKNOWN_MODEL,
+    ],
     media=[
-        (FAMILIES["gpt"], {"file_types": PDFS | OFFICE | {SLIDES}}),
+        (any_of("gpt", "gpt-4"), {"file_types": PDFS | OFFICE | {SLIDES}}),
         (r"gpt-3\.5|gpt-oss|o[13]-mini", TEXT_ONLY),
     ],
 )

@@ -29,7 +29,7 @@ def prepared(
     if guessed and (model := _last_model(entries, provider)):
         target = target._replace(model=model)
     rules = rules_for(provider.rules, target.model, guessed=guessed)
-    if target.alternate or (rules.alternate and not rules.user_first):
+    if target.alternate:
         rules = replace(rules, alternate=True, user_first=True, after_results=())
     return provider, repaired(entries, provider.stored, target, rules), target, rules
 

@@ -58,41 +58,86 @@ def repaired(entries: Iterable[Entry], format: str, target: Target, rules: Rules
     ]
     repaired: list[Entry] = []
     calls = _Calls(rules)
-    follows_results = False
     for entry in fitting.fitted(own, rules.media, target):
         if not entry.parts:
             continue
-        if entry.role == "assistant":
-            follows_results = bool(entry.results)
-            if not follows_results:
-                repaired.append(entry if entry.plain else calls.renamed(entry))
-                continue
-            if rules.needs_tools and target.tools == []:
-                entry, following = _told(entry)
-                follows_results = False
-            else:
-                entry, following = _unpacked(calls.renamed(entry), rules)
-                if not rules.text_with_calls:
-                    entry.parts = [part for part in entry.parts if not isinstance(part, TextPart)]
-                    if repaired and repaired[-1].role == "assistant" and not repaired[-1].results:
-                        repaired.append(text_entry("user", _GO_ON))  # or the two would be merged
-            repaired.append(entry)
-            if not following.parts:
-                continue
-            entry = following
-        if follows_results and any(
-            not isinstance(part, rules.after_results) for part in entry.parts
-        ):
-            repaired.append(
-                text_entry("assistant", _ACKNOWLEDGED, this_request_only=entry.this_request_only)
-            )
-            follows_results = False
-        repaired.append(entry)
-    if rules.user_first and repaired and repaired[0].role == "assistant":
+        if not entry.results:
+            _append(repaired, entry if entry.plain else calls.renamed(entry), rules)
+        elif not rules.takes_calls or (rules.needs_tools and target.tools == []):
+            for each in _told(entry):
+                _append(repaired, each, rules)
+        else:
+            reply, attached = _unpacked(calls.renamed(entry), rules)
+            for each in (*_split(reply, rules), attached):
+                _append(repaired, each, rules)
+    starts_with_reply = rules.user_first and repaired and repaired[0].role == "assistant"
+    if starts_with_reply or (rules.needs_user and target.system and not repaired):
         repaired.insert(0, text_entry("user", OPENING))
     if not rules.ends_in_space and repaired:
         repaired[-1] = _without_last_space(repaired[-1])
-    return repaired
+    return _alternating(repaired) if rules.alternate else repaired
+
+
+def _append(entries: list[Entry], entry: Entry, rules: Rules) -> None:
+    """Add an entry, after a short line from the other side if it cannot follow the last one."""
+    if not entry.parts:
+        return
+    last = entries[-1] if entries else None
+    if last and last.results and entry.role == "user":
+        if not all(isinstance(part, rules.after_results) for part in entry.parts):
+            once = entry.this_request_only
+            entries.append(text_entry("assistant", _ACKNOWLEDGED, this_request_only=once))
+    elif last and last.role == "assistant" and entry.results and not last.results:
+        is_merged = rules.alternate or rules.call_text == "dropped"  # by us, or by the renderer
+        if is_merged and rules.call_text != "beside":
+            entries.append(text_entry("user", _GO_ON))
+    entries.append(entry)
+
+
+def _split(reply: Entry, rules: Rules) -> list[Entry]:
+    """A reply with calls as several, for a model that takes its text or each call only alone."""
+    replies, parts = [], reply.parts
+    if rules.call_text != "beside":
+        if rules.call_text == "apart" and (text := words(parts)):
+            replies.append(text_entry("assistant", text))
+        parts = [part for part in parts if not isinstance(part, TextPart)]
+    if rules.parallel_calls:
+        return [*replies, reply.showing(parts, reply.results)]
+    (first, first_result), *later = in_call_order(reply)
+    rest = [part for part in parts if not isinstance(part, CallPart)]
+    replies.append(reply.showing([*rest, first], [first_result]))
+    return replies + [Entry("assistant", [call], results=[result]) for call, result in later]
+
+
+def _alternating(entries: list[Entry]) -> list[Entry]:
+    """Entries of one role in a row become one, unless results stand between them."""
+    runs: list[list[Entry]] = []
+    for entry in entries:
+        if runs and runs[-1][-1].role == entry.role and not runs[-1][-1].results:
+            runs[-1].append(entry)
+        else:
+            runs.append([entry])
+    return [run[0] if len(run) == 1 else _merged(run) for run in runs]
+
+
+def _merged(run: list[Entry]) -> Entry:
+    parts: list[Part] = []
+    for entry in run:
+        first, *rest = entry.parts
+        match parts[-1:], first:
+            case [TextPart(raw=None) as before], TextPart(raw=None):
+                parts[-1:] = [TextPart(f"{before.text}\n\n{first.text}"), *rest]
+            case _:
+                parts += entry.parts
+    last = run[-1]
+    return Entry(
+        last.role,
+        parts,
+        plain=all(entry.plain for entry in run),
+        fingerprint=last.fingerprint,
+        results=last.results,
+        this_request_only=any(entry.this_request_only for entry in run),
+    )
 
 
 def _without_last_space(entry: Entry) -> Entry:

@@ -5,10 +5,10 @@ to give. Where a model is unknown, a rule errs on the side that every server acc
 """
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from store.providers.parts import FilePart, ImagePart, Part, TextPart
 
@@ -74,10 +74,14 @@ class Rules:
     strict: bool = False  # whether a field that only other servers know is refused
     user_first: bool = False
     ends_in_space: bool = True  # whether a last reply, which the model goes on from, may do so
-    alternate: bool = False  # whether no role may come twice in a row
+    needs_user: bool = False  # whether a system prompt alone is refused or lost
+    alternate: bool = False  # whether messages of one role in a row must be merged
     in_results: Kinds = ()  # the kinds of attachment that a result may hold
     after_results: Kinds = ANY_KIND  # what a user may send before the next reply
-    text_with_calls: bool = True  # whether a reply that calls a tool may say something too
+    takes_calls: bool = True  # if not, calls and results are put into words
+    parallel_calls: bool = True  # whether one reply may make several calls
+    # Where the text of a reply that calls a tool goes. "apart" is in a reply of its own.
+    call_text: Literal["beside", "apart", "dropped"] = "beside"
     needs_tools: bool = False  # whether calls are refused in a request that defines no tool
     error_flag: bool = True  # whether a result may be flagged as a failure
     reasoning: bool = True  # whether it takes thinking and reasoning back
@@ -94,6 +98,7 @@ class RuleTable:
     serves: str = ""  # found in the names of the models that are usually reached through this API
     models: Sequence[RuleRow] = ()  # changes to `Rules`
     media: Sequence[RuleRow] = ()  # changes to `MediaLimits`
+    unnamed: Mapping[str, Any] = field(default_factory=dict)  # changes if no model is named
 
 
 @lru_cache(maxsize=256)
@@ -104,10 +109,10 @@ def rules_for(table: RuleTable, model: str | None, *, guessed: bool = False) -> 
     often turn to another model for a picture.
     """
     if model is None:
-        return table.default
+        return replace(table.default, **table.unnamed)
     rules = replace(table.default, **_changes(table.models, model))
     if guessed:
-        return rules
+        return replace(rules, **table.unnamed)
     return replace(rules, media=replace(rules.media, **_changes(table.media, model)))
 
 
