@@ -9,11 +9,12 @@ import typer
 from store.cli.options import Bot, Db, Json, open_store
 from store.cli.output import print_json, say, warn
 from store.context.view import Context
+from store.providers import registry
 from store.values import Block
 
 app = typer.Typer()
 
-Form = Literal["openai", "anthropic", "responses", "gemini", "bedrock", "ollama"]
+Form = Literal["openai", "anthropic", "responses", "gemini", "interactions", "bedrock", "ollama"]
 
 
 @app.command()
@@ -66,7 +67,7 @@ def context(
         facts = {"system": found.system, "tokens": found.tokens, "dropped": found.dropped}
         print_json(facts | {"messages": messages})
         return
-    if form in ("anthropic", "gemini", "bedrock") and found.system:
+    if registry.provider(form).system_apart and found.system:
         messages.insert(0, {"role": "system", "content": found.system})
     for message in messages:
         _print_message(message)

@@ -17,6 +17,7 @@ from store.providers.anthropic.render import AnthropicMessage
 from store.providers.bedrock.render import BedrockMessage
 from store.providers.entries import UNCHANGED, Entry, text_entry
 from store.providers.gemini.render import GeminiContent
+from store.providers.gemini_interactions.render import InteractionStep
 from store.providers.media import fitting, room
 from store.providers.ollama.render import OllamaMessage
 from store.providers.openai_chat.render import ChatMessage
@@ -115,6 +116,10 @@ class Context:
         Media and signatures are in base64, which the SDK takes in place of bytes.
         """
         return self._plan.render("gemini")
+
+    def for_interactions(self) -> list[InteractionStep]:
+        """`input` for Gemini's Interactions API. Pass `system` as the system instruction."""
+        return self._plan.render("interactions")
 
     def for_bedrock(self, cache: bool = False) -> list[BedrockMessage]:
         """`messages` for boto3's Converse. Pass `system` beside them."""

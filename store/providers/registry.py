@@ -1,13 +1,22 @@
 """Every format that the store knows. To add a provider, write its folder and list it here."""
 
 from store.errors import InvalidInputError, SchemaError
-from store.providers import anthropic, bedrock, gemini, ollama, openai_chat, openai_responses
+from store.providers import (
+    anthropic,
+    bedrock,
+    gemini,
+    gemini_interactions,
+    ollama,
+    openai_chat,
+    openai_responses,
+)
 from store.providers.frameworks import langchain, mcp, pydantic_ai
 from store.providers.interface import BlockFormat, Provider, WireFormat
 
 # In the order in which they are asked whether something is theirs.
 PROVIDERS = (
     anthropic.PROVIDER,
+    gemini_interactions.PROVIDER,
     openai_responses.PROVIDER,
     ollama.PROVIDER,
     openai_chat.PROVIDER,

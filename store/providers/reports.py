@@ -56,6 +56,7 @@ def flattened(raw: Block) -> Report:
                     case (
                         {"modality": str(kind), "tokenCount": count}
                         | {"modality": str(kind), "token_count": count}
+                        | {"modality": str(kind), "tokens": count}
                         | {"ttl": str(kind), "inputTokens": count}
                     ):
                         report[f"{name}.{kind.lower()}"] = count

@@ -195,7 +195,7 @@ def test_each_kind_is_carried_over_where_it_is_taken(sync):
         ("mcp", image, rules.FORMATS),
         ("ollama", image, rules.FORMATS),
         ("pdf", pdf(), set(rules.FORMATS) - {"ollama"}),
-        ("audio", wav, {"openai", "gemini"}),
+        ("audio", wav, {"openai", "gemini", "interactions"}),
     ):
         context = sync.context(channel)
         for format, found in sent_to_all(context).items():

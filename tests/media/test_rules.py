@@ -15,6 +15,8 @@ def request(format, *files):
     if format == "ollama":
         return [{"role": "user", "content": "See", "images": [encoded(c) for c, _ in files]}]
     blocks = [block(content, type, format) for content, type in files]
+    if format == "interactions":
+        return [{"type": "user_input", "content": blocks}]
     for number, each in enumerate(blocks):
         each.get("document", {})["name"] = str(number)
     words = [{"text": "See"}] * (format == "bedrock")

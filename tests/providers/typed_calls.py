@@ -20,6 +20,7 @@ async def ask(history: HistoryStore, bedrock: BedrockRuntimeClient) -> None:
         openai.OpenAI().chat.completions.create(model="m", messages=context.for_openai()),
         openai.OpenAI().responses.create(model="m", input=context.for_responses()),
         genai.Client().models.generate_content(model="m", contents=context.for_gemini()),
+        genai.Client().interactions.create(model="m", input=context.for_interactions()),
         bedrock.converse(modelId="m", messages=context.for_bedrock(cache=True)),
         ollama.chat("m", context.for_ollama()),
     ]

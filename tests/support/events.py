@@ -1,4 +1,4 @@
-"""The events in which Anthropic and OpenAI would stream a whole response."""
+"""The events in which a provider would stream a whole response."""
 
 import json
 
@@ -6,6 +6,8 @@ import json
 def events_of(reply):
     if "choices" in reply:
         return _chat(reply)
+    if "steps" in reply:
+        return _interaction(reply)
     return _responses(reply) if "output" in reply else _anthropic(reply)
 
 
@@ -87,3 +89,31 @@ def _responses_item(item):
             kind = "response.function_call_arguments.delta"
             return item | {"arguments": ""}, [{"type": kind, "delta": t} for t in _halves(text)]
     return item, []
+
+
+def _interaction(reply):
+    about = {key: value for key, value in reply.items() if key != "steps"}
+    start = about | {"status": "in_progress", "usage": None}
+    events = [{"event_type": "interaction.created", "interaction": start}]
+    for index, step in enumerate(reply["steps"]):
+        empty, deltas = _interaction_step(step)
+        events.append({"event_type": "step.start", "index": index, "step": empty})
+        events += ({"event_type": "step.delta", "index": index, "delta": d} for d in deltas)
+        events.append({"event_type": "step.stop", "index": index})
+    return [*events, {"event_type": "interaction.completed", "interaction": about}]
+
+
+def _interaction_step(step):
+    match step:
+        case {"type": "model_output", "content": [{"text": text}]}:
+            deltas = [{"type": "text", "text": piece} for piece in _halves(text)]
+            return {"type": "model_output"}, deltas
+        case {"type": "thought", "signature": signature}:
+            deltas = [{"type": "thought_summary", "content": c} for c in step.get("summary", ())]
+            deltas.append({"type": "thought_signature", "signature": signature})
+            return {"type": "thought"}, deltas
+        case {"type": "function_call", "arguments": arguments}:
+            pieces = _halves(json.dumps(arguments))
+            deltas = [{"type": "arguments_delta", "arguments": piece} for piece in pieces]
+            return step | {"arguments": {}}, deltas
+    return step, []

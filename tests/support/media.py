@@ -80,6 +80,10 @@ def block(content, type="image/png", format="anthropic"):
             return {"type": "input_file", "filename": "report", "file_data": url}
         case "gemini":
             return {"inline_data": {"mime_type": type, "data": data}}
+        case "interactions":
+            medium = type.partition("/")[0]
+            kind = medium if medium in ("image", "audio", "video") else "document"
+            return {"type": kind, "mime_type": type, "data": data}
         case "bedrock":
             file = {"format": type.partition("/")[2], "source": {"bytes": data}}
             return {"image": file} if is_image else {"document": file | {"name": "report"}}

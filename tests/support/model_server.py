@@ -1,4 +1,4 @@
-"""A loopback stand-in for the six HTTP APIs, which applies their rules and plays a script.
+"""A loopback stand-in for the providers' HTTP APIs, which applies their rules and plays a script.
 
     with ModelServer() as server:
         server.script("Hello!", anthropic_reply([tool_use("c1")]), 500)
@@ -7,7 +7,7 @@
 
 A scripted item is a reply's text, a whole response, an HTTP status to fail with, or a function
 from the request to one of those. When the script has run out, the reply is "OK".
-Anthropic's and OpenAI's replies come as a stream of events if the request asks for that.
+Most APIs' replies come as a stream of events if the request asks for that.
 """
 
 import itertools
@@ -121,6 +121,27 @@ def gemini_reply(parts, model=GEMINI, finish="STOP", **usage):
     }
 
 
+def model_output(words):
+    return {"type": "model_output", "content": [text(words)]}
+
+
+def call_step(id, name="look", **arguments):
+    return {"type": "function_call", "id": id, "name": name, "arguments": arguments}
+
+
+def interaction(steps, model=GEMINI, **usage):
+    steps = [model_output(steps)] if isinstance(steps, str) else steps
+    calls = any(step["type"] == "function_call" for step in steps)
+    return {
+        "id": f"v1_{next(_numbers)}",
+        "object": "interaction",
+        "model": model,
+        "status": "requires_action" if calls else "completed",
+        "steps": steps,
+        "usage": {"total_input_tokens": 10, "total_output_tokens": 5} | usage,
+    }
+
+
 def bedrock_reply(content, model=None, **usage):
     """Bedrock's responses name no model."""
     blocks = [{"text": content}] if isinstance(content, str) else content
@@ -149,6 +170,7 @@ _APIS = {
     "/v1/chat/completions": ("openai", chat_reply),
     "/v1/responses": ("responses", responses_reply),
     "/v1(beta)?/models/(?P<model>.+):generateContent": ("gemini", gemini_reply),
+    "/v1(beta)?/interactions": ("interactions", interaction),
     "/model/(?P<model>.+)/converse": ("bedrock", bedrock_reply),
     "/model/(?P<model>.+)/invoke": ("anthropic", anthropic_reply),  # Claude's own form, on Bedrock
     "/api/chat": ("ollama", ollama_reply),

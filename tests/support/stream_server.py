@@ -14,6 +14,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 QUESTION = [{"role": "user", "content": "Hi"}]
+_GOOGLES = ("gemini", "interactions")
 
 
 class StreamServer:
@@ -98,7 +99,7 @@ def asynchronous(format, url, clients, helper=False):
     if format == "bedrock":
         return blocking(format, url, clients)
     client = _client(format, url, is_async=True)
-    clients.push_async_callback(client.aclose if format == "gemini" else client.close)
+    clients.push_async_callback(client.aclose if format in _GOOGLES else client.close)
     return _starter(format, client, helper)
 
 
@@ -108,7 +109,7 @@ def _client(format, url, is_async):
         import anthropic
 
         return (anthropic.AsyncAnthropic if is_async else anthropic.Anthropic)(**options)
-    if format == "gemini":
+    if format in _GOOGLES:
         from google import genai
 
         client = genai.Client(api_key="none", vertexai=False, http_options={"base_url": url})
@@ -131,6 +132,8 @@ def _client(format, url, is_async):
 def _starter(format, client, helper):
     if format == "gemini":
         return lambda: client.models.generate_content_stream(model="m", contents="Hi")
+    if format == "interactions":
+        return lambda: client.interactions.create(model="m", input="Hi", stream=True)
     if format == "bedrock":
         return lambda: client.converse_stream(modelId="m", messages=[])
     if format == "ollama":

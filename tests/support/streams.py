@@ -3,7 +3,16 @@
 Each says "Let me look." and calls `look(city="Oslo")`, with 10 tokens in and 5 out.
 """
 
-from tests.support.model_server import anthropic_reply, chat_call, chat_reply, responses_reply
+from tests.support.events import events_of
+from tests.support.model_server import (
+    anthropic_reply,
+    call_step,
+    chat_call,
+    chat_reply,
+    interaction,
+    model_output,
+    responses_reply,
+)
 
 PIECES = ("Let me", " look.")
 TEXT = "".join(PIECES)
@@ -111,6 +120,16 @@ def _gemini():
     return events, gemini_chunk(thought, {"text": TEXT}, call, finishReason="STOP")
 
 
+def _interaction():
+    thought = {
+        "type": "thought",
+        "signature": "c2lnbmVk",
+        "summary": [{"type": "text", "text": "Hmm."}],
+    }
+    whole = interaction([thought, model_output(TEXT), call_step("c1", **CITY)])
+    return events_of(whole), whole
+
+
 def bedrock_delta(index, **delta):
     return {"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}}
 
@@ -153,6 +172,7 @@ REPLIES = {
     "openai": _chat(),
     "responses": _responses(),
     "gemini": _gemini(),
+    "interactions": _interaction(),
     "bedrock": _bedrock(),
     "ollama": _ollama(),
 }

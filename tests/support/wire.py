@@ -1,4 +1,4 @@
-"""The same message or reply, written in each of the six formats."""
+"""The same message or reply, written in each format."""
 
 import base64
 import json
@@ -21,6 +21,9 @@ def picture(format, words="See", data=PNG):
     url = f"data:image/png;base64,{encoded(data)}"
     source = {"type": "base64", "media_type": "image/png", "data": encoded(data)}
     blob = {"mime_type": "image/png", "data": data}
+    if format == "interactions":
+        image = {"type": "image", "mime_type": "image/png", "data": encoded(data)}
+        return {"type": "user_input", "content": [stub.text(words), image]}
     fields = {
         "anthropic": {"content": [stub.text(words), {"type": "image", "source": source}]},
         "openai": {"content": [stub.text(words), {"type": "image_url", "image_url": {"url": url}}]},
@@ -64,6 +67,11 @@ def response(format, words, calls=(), *, seal=None, model=None):
             parts += ({"functionCall": {"id": i, "name": n, "args": a}} for i, n, a in objects)
             parts[1 if calls else 0] |= {"thoughtSignature": seal} if seal else {}
             return stub.gemini_reply(parts, **named)
+        case "interactions":
+            steps = [{"type": "thought", "signature": seal}] if seal else []
+            steps.append(stub.model_output(words))
+            steps += (stub.call_step(id, name) | {"arguments": a} for id, name, a in objects)
+            return stub.interaction(steps, **named)
         case "bedrock":
             thought = {"reasoningContent": {"reasoningText": {"text": "Hm.", "signature": seal}}}
             uses = [{"toolUse": {"toolUseId": i, "name": n, "input": a}} for i, n, a in objects]

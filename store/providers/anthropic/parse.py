@@ -31,7 +31,7 @@ from store.values import Block, StopReason
 FORMAT = "anthropic"
 THINKING = ("thinking", "redacted_thinking")
 _TYPES = {
-    *("text", *THINKING, "document", "search_result", "container_upload", "browser_state"),
+    *("text", *THINKING, "search_result", "container_upload", "browser_state"),
     *("tool_reference", "tool_addition", "tool_removal", "mcp_tool_listing"),
     *("compaction", "fallback", "connector_text"),
 }
@@ -58,8 +58,8 @@ _DECLINED = (*THINKING, "connector_text", "tool_use")
 
 def knows_block(block: Block) -> bool:
     kind = str(block.get("type"))
-    if kind == "image":
-        return "data" not in block  # MCP's has that
+    if kind in ("image", "document"):
+        return not block.keys() & {"data", "uri"}  # other formats have those in place of a source
     return kind in _TYPES or kind.endswith(("tool_use", "tool_result"))
 
 

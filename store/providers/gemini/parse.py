@@ -173,10 +173,15 @@ def _media(block: Block) -> Media:
                 blob.get("mime_type"), blob.get("data"), blob.get("display_name")
             )
         case {"file_data": {"file_uri": str(uri), **file}}:
-            media = attachments.at_url(uri, file.get("mime_type"))
-            is_held = uri.startswith(UPLOADS) or not media.url
-            return media._replace(url="", held=True) if is_held else media
+            return at_uri(uri, file.get("mime_type"))
     return Media()
+
+
+def at_uri(uri: str, type: object) -> Media:
+    """An upload, or a file in Google's storage, is a link that nobody else can fetch."""
+    media = attachments.at_url(uri, type)
+    is_held = uri.startswith(UPLOADS) or not media.url
+    return media._replace(url="", held=True) if is_held else media
 
 
 def _read_result(block: Block) -> Part:

@@ -86,8 +86,11 @@ def _attachment(part: Attachment, entry: Entry, target: Target) -> Block:
         return raw | {"inline_data": {"mime_type": media.type, "data": media.data}}
     if not raw:
         return {"file_data": {"mime_type": media.type, "file_uri": media.url}}
-    is_upload = raw["file_data"]["file_uri"].startswith(UPLOADS)
-    return {"text": UNSHOWN} if is_upload and entry.is_older(_UPLOAD_LIFE, target.now) else raw
+    return {"text": UNSHOWN} if has_expired(raw["file_data"]["file_uri"], entry, target) else raw
+
+
+def has_expired(uri: str, entry: Entry, target: Target) -> bool:
+    return uri.startswith(UPLOADS) and entry.is_older(_UPLOAD_LIFE, target.now)
 
 
 def _named(call: CallPart) -> Block:

@@ -7,6 +7,7 @@ from tests.support.rules.anthropic import Signatures, check_anthropic
 from tests.support.rules.bedrock import check_bedrock
 from tests.support.rules.common import THINKING, Rejected, blocks_of, dicts_in, require
 from tests.support.rules.gemini import check_gemini
+from tests.support.rules.interactions import check_interactions
 from tests.support.rules.media import check_media
 from tests.support.rules.ollama import check_ollama
 from tests.support.rules.openai import check_chat, check_responses
@@ -29,7 +30,7 @@ __all__ = [
     "require",
 ]
 
-FORMATS = ("anthropic", "openai", "responses", "gemini", "bedrock", "ollama")
+FORMATS = ("anthropic", "openai", "responses", "gemini", "interactions", "bedrock", "ollama")
 
 
 def check(
@@ -49,6 +50,8 @@ def check(
             check_responses(messages, model=model)
         case "gemini":
             check_gemini(messages, model=model, **options)
+        case "interactions":
+            check_interactions(messages, model=model, may_end_with_reply=may_end_with_reply)
         case "bedrock":
             blocks = system if isinstance(system, list) else []
             check_bedrock(messages, blocks, tools, model=model, **options)
@@ -56,7 +59,7 @@ def check(
             check_ollama(messages)
         case _:
             raise ValueError(format)
-    check_media(format, messages)
+    check_media("gemini" if format == "interactions" else format, messages)
 
 
 def check_context(context, *, tools=None, model=None):
