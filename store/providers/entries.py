@@ -1,6 +1,6 @@
 """Messages as they are placed in a request, and what the request is for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -68,6 +68,14 @@ class Target(NamedTuple):
 
 
 def system_text(system: str | list[Block]) -> str:
-    if isinstance(system, str):
-        return system
-    return "\n\n".join(block["text"] for block in system if "text" in block)
+    return system if isinstance(system, str) else "\n\n".join(_texts(system))
+
+
+def _texts(blocks: Iterable[object]) -> Iterator[str]:
+    """A guarded text lies inside its block."""
+    for block in blocks:
+        match block:
+            case {"text": str(text)}:
+                yield text
+            case dict():
+                yield from _texts(block.values())

@@ -70,6 +70,7 @@ class CallPart(NamedTuple):
     format: str | None = None
     raw: Block | None = None
     signed: bool = False  # whether its block may hold a signature, and so must be kept
+    is_async: bool = False  # whether the model goes on without waiting for its result
 
 
 class ResultPart(NamedTuple):

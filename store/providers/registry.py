@@ -17,9 +17,9 @@ from store.providers.interface import BlockFormat, Provider, WireFormat
 PROVIDERS = (
     anthropic.PROVIDER,
     gemini_interactions.PROVIDER,
-    openai_responses.PROVIDER,
     ollama.PROVIDER,
     openai_chat.PROVIDER,
+    openai_responses.PROVIDER,
     bedrock.PROVIDER,
     gemini.PROVIDER,
 )

@@ -57,10 +57,17 @@ _DECLINED = (*THINKING, "connector_text", "tool_use")
 
 
 def knows_block(block: Block) -> bool:
+    if _is_for_one_turn(block):
+        return True
     kind = str(block.get("type"))
     if kind in ("image", "document"):
         return not block.keys() & {"data", "uri"}  # other formats have those in place of a source
     return kind in _TYPES or kind.endswith(("tool_use", "tool_result"))
+
+
+def _is_for_one_turn(message: Block) -> bool:
+    """Such a system message is stored whole and with no text, so that it never is the prompt."""
+    return message.get("clear_at") == "next_user_message"
 
 
 def is_attachment(block: Block) -> bool:
@@ -80,7 +87,8 @@ def owns_response(data: Block) -> bool:
 
 
 def owns_message(message: Block) -> bool:
-    return owns_response(message) and bool(message.keys() & {"stop_reason", "usage"})
+    is_response = owns_response(message) and bool(message.keys() & {"stop_reason", "usage"})
+    return is_response or "clear_at" in message
 
 
 def is_event(data: Block) -> bool:
@@ -94,6 +102,8 @@ def is_thinking(block: Block) -> bool:
 def read_message(message: Block) -> list[RawMessage]:
     role = inputs.role(message.get("role"))
     content = field(message, "content", str | list, "A message")
+    if role == "system" and _is_for_one_turn(message):
+        return [RawMessage(role, [message], FORMAT)]
     if isinstance(content, str):
         return [RawMessage(role, content)]
     return [RawMessage(role, without_parsed(blocks_in(content, "content")), FORMAT)]
@@ -129,6 +139,8 @@ def read(blocks: list[Block]) -> list[Part]:
 
 
 def _read(block: Block) -> Part:
+    if _is_for_one_turn(block):
+        return OpaquePart(FORMAT, block)
     kind = field(block, "type", str, "A block")
     if kind == "text":
         return TextPart(field(block, "text", str, "A text block"), FORMAT, block)

@@ -69,7 +69,7 @@ def is_thinking(block: Block) -> bool:
 
 
 def is_system_block(block: Block) -> bool:
-    return "cachePoint" in block
+    return "cachePoint" in block or "guardContent" in block
 
 
 def read_message(message: Block) -> list[RawMessage]:

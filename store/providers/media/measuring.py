@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hashlib
+import logging
 from collections.abc import Iterator
 from io import BytesIO
 from typing import TYPE_CHECKING
@@ -68,4 +69,10 @@ def _pages(content: bytes) -> int:
     """The number that the file states. To walk its tree of pages could take very long."""
     from pypdf import PdfReader
 
-    return int(PdfReader(BytesIO(content)).root_object["/Pages"]["/Count"])  # type: ignore[index]
+    # pypdf logs each flaw of a file, and Python prints what no handler takes to stderr.
+    log, handler = logging.getLogger("pypdf"), logging.NullHandler()
+    log.addHandler(handler)
+    try:
+        return int(PdfReader(BytesIO(content)).root_object["/Pages"]["/Count"])  # type: ignore[index]
+    finally:
+        log.removeHandler(handler)

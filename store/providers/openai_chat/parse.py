@@ -38,6 +38,7 @@ SEALED = ("reasoning_details", "thinking_blocks", "reasoning_opaque")
 _FIELDS = {"role", "content", "name", "cache_control"}
 _REPLY_FIELDS = _FIELDS | {"refusal", "annotations", "audio", "function_call"}
 _REPLY_FIELDS |= {"extra_content", "provider_specific_fields"}
+_RESULT_ROLES = ("tool", "function")
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 STOPS: dict[str, StopReason] = {
     "stop": "end",
@@ -78,7 +79,8 @@ def is_attachment(block: Block) -> bool:
 
 
 def owns_message(message: Block) -> bool:
-    return (message.get("role") == "tool" and "parts" not in message) or "tool_calls" in message
+    is_result = message.get("role") in _RESULT_ROLES and "parts" not in message
+    return is_result or "tool_calls" in message
 
 
 def is_event(data: Block) -> bool:
@@ -95,8 +97,9 @@ def owns_response(data: Block) -> bool:
 
 
 def read_message(message: Block) -> list[RawMessage]:
-    role = "system" if message.get("role") == "developer" else inputs.role(message.get("role"))
-    if not message.keys() & {"content", "tool_calls", "refusal"}:
+    given = message.get("role")
+    role = inputs.role({"developer": "system", "function": "tool"}.get(str(given), given))
+    if not message.keys() & {"content", "tool_calls", "function_call", "refusal"}:
         raise InvalidInputError("A message has no 'content', and is in no provider's form.")
     if isinstance(calls := message.get("tool_calls"), list):
         message = message | {"tool_calls": [*map(_tidy_call, calls)]}
@@ -176,11 +179,15 @@ def _read_whole(message: Block) -> list[Part]:
     audio = message.get("audio")
     spoken = audio.get("transcript") if isinstance(audio, dict) else None
     content = read_inner(message.get("content") or message.get("refusal") or spoken, read)
-    if message["role"] == "tool":
-        id = call_id(field(message, "tool_call_id", str, "A tool message"))
+    if message["role"] in _RESULT_ROLES:
+        key = "tool_call_id" if message["role"] == "tool" else "name"
+        id = call_id(field(message, key, str, "A tool message"))
         failed = bool(message.get("is_error"))
         return [ResultPart(id, tuple(content), failed, FORMAT, message)]
     calls = field(message, "tool_calls", list | None, "A message") or []
+    if message.get("function_call"):  # the old form of a call, which goes by its tool's name
+        calls = calls or [_tidy_call({"function": message["function_call"]})]
+        message = {key: value for key, value in message.items() if key != "function_call"}
     if message["role"] != "assistant":
         return [_fields(message, _FIELDS), *content, *map(_read_call, calls)]
     # The id of a spoken reply expires, so its transcript stands for it.

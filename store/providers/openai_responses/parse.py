@@ -9,6 +9,7 @@ from store.providers.interface import RawMessage, RawReply, stop_reason
 from store.providers.media import attachments
 from store.providers.parts import (
     CallPart,
+    FilePart,
     ImagePart,
     Media,
     OpaquePart,
@@ -23,10 +24,12 @@ from store.values import Block, StopReason
 
 FORMAT = "responses"
 _TEXTS = {"input_text": "text", "output_text": "text", "refusal": "refusal"}
-CONTENT = (*_TEXTS, "input_image", "input_file")
+_ATTACHMENTS = ("input_image", "input_file", "input_audio")
+CONTENT = (*_TEXTS, *_ATTACHMENTS, "input_video_reference")
 _ITEMS = {
     *("message", "reasoning", "item_reference", "compaction", "compaction_trigger", "program"),
     *("additional_tools", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response"),
+    *("configuration_update", "reasoning_deadline", "current_time_reminder"),
 }
 CALLERS_OWN = ("function_call", "custom_tool_call")
 STOPS: dict[str, StopReason] = {
@@ -51,8 +54,8 @@ def knows_block(block: Block) -> bool:
 
 
 def is_attachment(block: Block) -> bool:
-    sources = {"image_url", "file_id", "file_data", "file_url"}
-    return block.get("type") in ("input_image", "input_file") and not sources.isdisjoint(block)
+    sources = {"image_url", "file_id", "file_data", "file_url", "audio_url"}
+    return block.get("type") in _ATTACHMENTS and not sources.isdisjoint(block)
 
 
 def owns_message(message: Block) -> bool:
@@ -84,6 +87,9 @@ def read_message(item: Block) -> list[RawMessage]:
 
 def read_response(data: Block) -> RawReply:
     output = without_parsed(blocks_in(data["output"], "output"))
+    if data.get("object") == "response.compaction":
+        # Its other items repeat the request, the user's own words among them.
+        output = [item for item in output if item.get("type") == "compaction"]
     details = data.get("incomplete_details")
     reason = details.get("reason") if isinstance(details, dict) else None
     stop = stop_reason(reason, STOPS) or stop_reason(data.get("status"), STOPS)
@@ -136,13 +142,16 @@ def _read_typed(block: Block, kind: str) -> Part:
         return ImagePart(_media(block), FORMAT, block)
     if kind == "input_file":
         return attachments.file_part(_media(block), FORMAT, block)
+    if kind == "input_audio":
+        return _read_audio(block)
     if kind in ("function_call", "function_call_output"):
         field(block, "call_id", str, f"A {kind} item")
     if block.get("call_id") is not None and block.get("execution") != "server":
         id = call_id(block["call_id"])
         if kind.endswith("_call"):
             name = str(block.get("name") or kind.removesuffix("_call"))
-            return CallPart(id, name, _arguments(block), FORMAT, block)
+            is_async = bool(block.get("async"))
+            return CallPart(id, name, _arguments(block), FORMAT, block, is_async=is_async)
         if kind.endswith(("_call_output", "tool_search_output")):
             failed = bool(block.get("is_error"))
             return ResultPart(id, read_output(block), failed, FORMAT, block)
@@ -151,12 +160,23 @@ def _read_typed(block: Block, kind: str) -> Part:
     return ThinkingPart(FORMAT, block) if kind == "reasoning" else OpaquePart(FORMAT, block)
 
 
+def _read_audio(block: Block) -> Part:
+    """The SDK also has a type that nests the data, which a request does not take."""
+    match block:
+        case {"input_audio": {"data": data, "format": str(extension)}}:
+            media = attachments.inline(attachments.TYPES.get(extension), data)
+            flat = {"type": "input_audio", "audio_url": attachments.url_of(media)}
+            return FilePart(media, "", FORMAT, flat)
+    return FilePart(_media(block), "", FORMAT, block)
+
+
 def _media(block: Block) -> Media:
     if block.get("file_id"):
         return Media(held=True)
     if isinstance(data := block.get("file_data"), str):
         return attachments.in_file_data(data, block.get("filename"))
-    return attachments.at_url(block.get("image_url") or block.get("file_url"))
+    url = block.get("image_url") or block.get("file_url") or block.get("audio_url")
+    return attachments.at_url(url)
 
 
 def _arguments(call: Block) -> str:
