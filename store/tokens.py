@@ -2,22 +2,26 @@
 
 import logging
 import os
-import threading
 import time
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from store import threads
 
 if TYPE_CHECKING:
     from tiktoken import Encoding
 
 ENCODING = "o200k_base"
-_PATIENCE_SECONDS = 3.0
+_DOWNLOAD_SECONDS = 3.0
+_DISK_SECONDS = 27.0  # on top of those. A file does load, though slowly on a busy machine
+_CACHED_AS = "fb374d419588a4632f3f557e76b4b70aebbca790"  # tiktoken's name for its file
 # tiktoken panics on a megabyte of spaces, and is slow on long runs well before that.
 _CHUNK = 16_000
 _LONGEST_REMEMBERED = 100_000
 
 _log = logging.getLogger("store")
-_lock = threading.Lock()
+_lock = threads.Lock()
 _encoding: "Encoding | None" = None
 _deadline: float | None = None
 _settled = False
@@ -34,9 +38,9 @@ def wait() -> None:
         return
     with _lock:
         if _deadline is None:
-            _deadline = time.monotonic() + _PATIENCE_SECONDS
-            threading.Thread(target=_load, name="history-store-tiktoken", daemon=True).start()
-    while not _settled and time.monotonic() < _deadline:
+            _deadline = time.monotonic() + _DOWNLOAD_SECONDS
+            threads.start(_load, "history-store-tiktoken")
+    while not _settled and time.monotonic() < _deadline + (_DISK_SECONDS if _is_on_disk() else 0):
         time.sleep(0.01)
     _settle()
 
@@ -81,10 +85,15 @@ def _load() -> None:
     _settle()
 
 
+def _is_on_disk() -> bool:
+    folder = os.environ.get("TIKTOKEN_CACHE_DIR")
+    return bool(folder and os.access(Path(folder, _CACHED_AS), os.R_OK))
+
+
 def _settle() -> None:
     global _settled
     with _lock:
-        if not _settled and _encoding is None:
+        if not _settled and _encoding is None and not _is_on_disk():
             _log.warning(
                 "Token counts are estimates, because tiktoken's %s vocabulary is not at hand. "
                 "For exact ones, allow its download or set TIKTOKEN_CACHE_DIR to a folder "
@@ -97,7 +106,7 @@ def _settle() -> None:
 def _after_fork() -> None:
     """The child has no thread that loads the vocabulary, so it must start its own."""
     global _lock, _deadline, _settled
-    _lock, _deadline, _settled = threading.Lock(), None, _encoding is not None
+    _lock, _deadline, _settled = threads.Lock(), None, _encoding is not None
 
 
 if hasattr(os, "register_at_fork"):

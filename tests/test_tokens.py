@@ -50,3 +50,19 @@ def test_without_the_vocabulary_counts_are_estimates_and_say_so(url, tmp_path, d
     assert json.loads(done.stdout) == [[10, True]] * 4
     [line] = done.stderr.splitlines()
     assert "TIKTOKEN_CACHE_DIR" in line
+
+
+@pytest.mark.slow
+def test_a_vocabulary_that_is_slow_to_load_is_waited_for_with_no_advice(shared_data, sqlite_url):
+    done = programs.run(
+        """
+        import sys, tiktoken, time
+        from store import SyncHistoryStore
+        load = tiktoken.get_encoding
+        tiktoken.get_encoding = lambda name: time.sleep(3.2) or load(name)  # a busy machine
+        print(SyncHistoryStore(sys.argv[1]).add("c", "Hello").tokens_estimated)
+        """,
+        sqlite_url,
+        TIKTOKEN_CACHE_DIR=str(shared_data / "tiktoken"),
+    )
+    assert (done.stdout.strip(), done.stderr) == ("False", "")

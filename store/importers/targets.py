@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from store.db.engine import address
+from store.db.engine.postgres.url import PostgresAddress
 from store.importers.files import folders
 
 _URL = re.compile(r"[A-Za-z][\w+]+://")
@@ -18,13 +19,13 @@ class ImportPath:
     name: str  # for reports and errors, so with no password
     stem: str  # the channel of a conversation that has no key of its own
     path: Path | None = None
-    server: address.PostgresAddress | None = None
+    server: PostgresAddress | None = None
 
     @classmethod
     def of(cls, given: str | os.PathLike[str]) -> "ImportPath":
         if isinstance(given, str) and _URL.match(given):
             where = address.parse(given)
-            if isinstance(where, address.PostgresAddress):
+            if isinstance(where, PostgresAddress):
                 return cls(where.name, "", server=where)
             given = where.name
         path = Path(given)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import threading
 import unicodedata
 from collections.abc import Collection, Iterator
 from datetime import date
@@ -10,6 +9,8 @@ from functools import lru_cache
 from itertools import chain, islice
 
 import Stemmer  # type: ignore[import-not-found]
+
+from store import threads
 
 # Raise this when `entry` changes, here and in the index `history_channels_unindexed`. Each channel
 # is then indexed anew at its next search.
@@ -59,7 +60,7 @@ _SCRIPTS = {
     "TAMIL": "tamil",
 }
 _stemmers = {name: Stemmer.Stemmer(name, 0) for name in ("english", *_SCRIPTS.values())}
-_stemming = threading.Lock()  # a stemmer has state
+_stemming = threads.Lock()  # a stemmer has state
 
 
 def fold(text: str) -> str:

@@ -34,6 +34,9 @@ class Link(Protocol):
     def lock_timeout_ms(self) -> int:
         """How long the present call may wait for a lock."""
 
+    def check_files(self) -> None:
+        """Raise if a write would go to a file that has been deleted."""
+
     def begin(self, write: bool) -> None:
         """Start a transaction. One that only reads sees a single snapshot."""
 

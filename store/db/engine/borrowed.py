@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, ForeignKeyConstraint
+from sqlalchemy import Connection, ForeignKeyConstraint, Row
 from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, scoped_session
@@ -57,6 +57,10 @@ class Borrowed(Database):
         self._own: Database = own._own if isinstance(own, Borrowed) else own
         self._source = source
         self._is_checked = False
+        self._sync: Any = getattr(source, "sync_connection", None) or getattr(
+            source, "sync_session", source
+        )
+        self._identity_map = getattr(self._sync, "identity_map", None)
 
     @property
     def backend(self) -> Backend:
@@ -100,8 +104,12 @@ class Borrowed(Database):
         raise failure
 
     def _connection(self) -> Connection:
-        source: Any = self._source
-        source = getattr(source, "sync_connection", None) or getattr(source, "sync_session", source)
+        source = self._sync
+        # A closed session would begin another transaction by itself, which nobody commits. The
+        # only sign that it was closed is that it has a new identity map.
+        is_reset = getattr(source, "identity_map", None) is not self._identity_map
+        if is_reset and not source.in_transaction():
+            raise InvalidInputError("`using` needs an open transaction. This Session is closed.")
         try:
             conn: Connection = source.connection() if isinstance(source, Session) else source
             if not conn.in_transaction():
@@ -116,22 +124,35 @@ class Borrowed(Database):
         """Make sure that the connection leads to this store, and that its schema is current."""
         name = self.address.name
         if not self._leads_here(conn):
-            raise InvalidInputError(f"The connection has another database or schema than {name}.")
+            raise InvalidInputError(
+                f"The connection has another database or schema than {name}, or another server."
+            )
         if conn.dialect.name == "postgresql":  # where the store's own connection has checked it
             return
-        if not schema.is_behind(found := schema.revision(conn), name, self.may_migrate):
-            return
+        if schema.is_behind(found := schema.revision(conn), name, self.may_migrate):
+            self._upgrade(conn, found)
+        if conn.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal":
+            _result(conn, self._own.guard_files())
+
+    def _upgrade(self, conn: Connection, found: str | None) -> None:
         if not _driver(conn).in_transaction:
             self._ask_own(conn, schema.revision)
         elif found is None:  # the caller holds the file's lock, so no other connection could do it
             with sharing.process.upgrading:
                 schema.upgrade(conn)
         if schema.revision(conn) != schema.revisions()[-1]:
-            raise SchemaError(f"Run `history-store migrate` on {name} before your transaction.")
+            raise SchemaError(
+                f"Run `history-store migrate` on {self.address.name} before your transaction."
+            )
 
     def _leads_here(self, conn: Connection) -> bool:
         if not isinstance(self.address, SqliteAddress):
-            return conn.dialect.name == "postgresql" and self._ask_own(conn, _home) == _home(conn)
+            if conn.dialect.name != "postgresql":
+                return False
+            ours, theirs = self._ask_own(conn, _home), _home(conn)
+            if theirs and theirs.server_start is None:
+                return bool(ours and ours[:2] == theirs[:2])
+            return ours == theirs
         if conn.dialect.name != "sqlite" or self.address.path is None:
             return False
         file = conn.exec_driver_sql("PRAGMA database_list").all()[0].file
@@ -139,14 +160,24 @@ class Borrowed(Database):
 
     def _ask_own(self, conn: Connection, operation: Callable[[Connection], T]) -> T:
         """Run it on the store's own connection, whose first call makes the tables."""
-        answer = self._own.read_autocommit(operation)
-        return await_(answer) if conn.dialect.is_async else answer.result()
+        return _result(conn, self._own.read_autocommit(operation))
 
 
-def _home(conn: Connection) -> object:
-    """The PostgreSQL database and schema in which a connection finds the store's tables."""
-    query = "SELECT current_database(), relnamespace::regnamespace::text FROM pg_class"
-    return conn.exec_driver_sql(f"{query} WHERE oid = to_regclass('history_keys')").all()
+def _result(conn: Connection, call: Pending[T]) -> T:
+    return await_(call) if conn.dialect.is_async else call.result()
+
+
+def _home(conn: Connection) -> Row[Any] | None:
+    """Where a PostgreSQL connection finds the store's tables.
+
+    The time at which a server started tells it from any other, even from a copy of itself. A
+    standby gives none: it may be the store's own, and cannot take a misplaced write.
+    """
+    return conn.exec_driver_sql(
+        """SELECT current_database(), relnamespace::regnamespace::text,
+            CASE WHEN NOT pg_is_in_recovery() THEN pg_postmaster_start_time() END AS server_start
+        FROM pg_class WHERE oid = to_regclass('history_keys')"""
+    ).first()
 
 
 class _Deferred(Pending[T]):

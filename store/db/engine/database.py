@@ -152,6 +152,13 @@ class Database(Calls):
         copy = partial(self.backend.backup, target=target)
         return self._start("long_read", copy, in_transaction=False)
 
+    def guard_files(self) -> Pending[None]:
+        """Connect without a look at the schema. That guards the WAL for the whole process."""
+        call = self._call("read", lambda link: link.check_files(), in_transaction=False)
+        with sharing.process.lock:
+            self._current_engine().submit(call)
+        return call.outcome
+
     @property
     def backend(self) -> Backend:
         with sharing.process.lock:

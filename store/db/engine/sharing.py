@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from weakref import WeakSet
 
-from store.db.engine import threads
+from store import threads
 from store.db.engine.address import Address, SqliteAddress
 from store.db.engine.backend import Backend
 from store.db.engine.workers import Engine

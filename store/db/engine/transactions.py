@@ -106,7 +106,8 @@ def _attempt(
         # An operation that has begun a `transaction` has committed nothing yet.
         may_have_committed = bool(info.get(_AUTOCOMMIT)) or (is_commit and first.role == "write")
         error = explained(backend, raised, committing=may_have_committed)
-        is_held_up = not done and error is not raised and isinstance(error, UnavailableError)
+        is_databases = error is not raised or not series  # and not an operation's own
+        is_held_up = not done and is_databases and isinstance(error, UnavailableError)
         link.rollback()
     if len(group) == 1 or isinstance(error, OutcomeUnknownError) or not link.is_usable():
         return failed(group, error), []

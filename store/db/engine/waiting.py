@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-from store.db.engine import threads
+from store import threads
 
 T = TypeVar("T")
 

@@ -13,7 +13,8 @@ from collections import Counter
 from pathlib import Path
 from queue import Empty
 
-from store.db.engine import threads, transactions
+from store import threads
+from store.db.engine import transactions
 from store.db.engine.backend import Backend, Link, PoolLimits, ServerFullError, explained
 from store.db.engine.queue import Call, Queue, Role
 from store.db.engine.transactions import Outcome

@@ -2,15 +2,16 @@
 
 import asyncio
 import json
-import ssl
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import asyncpg
 
 from store.db.engine import waiting
-from store.db.engine.address import PostgresAddress
+from store.db.engine.postgres import connecting
+from store.db.engine.postgres.url import PostgresAddress
 from store.errors import InvalidInputError
 
 _BATCH = 200
@@ -84,9 +85,5 @@ def _wait(step: Awaitable[Any]) -> Any:
 
 
 async def _connect(address: PostgresAddress) -> Any:
-    return await asyncpg.connect(
-        address.dsns[0],
-        timeout=_CONNECT_SECONDS,
-        statement_cache_size=0,
-        ssl=ssl.create_default_context() if address.system_trust else None,
-    )
+    pooled = replace(address, pgbouncer=True)  # which is safe whether or not there is a pooler
+    return await connecting.connect(pooled, address.dsns[0], _CONNECT_SECONDS)

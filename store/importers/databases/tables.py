@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from store.db.engine import address, schema
+from store.db.engine.postgres.url import PostgresAddress
 from store.errors import InvalidInputError
 from store.importers import chats, guesser
 from store.importers.databases import llm, sqlite
@@ -43,7 +44,7 @@ def is_database(path: Path) -> bool:
 def open_source(
     where: address.Address, stem: str, options: Options, reading: Reading
 ) -> Iterator[Source]:
-    if isinstance(where, address.PostgresAddress):
+    if isinstance(where, PostgresAddress):
         with _connect(where) as server:
             yield _source(server, _chosen(server, options, reading), None, set())
         return

@@ -1,10 +1,11 @@
 """Remembering slow work on a file by its digest, without keeping the file alive."""
 
 import os
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
+
+from store import threads
 
 T = TypeVar("T")
 
@@ -19,7 +20,7 @@ class Memo(Generic[T]):
             os.register_at_fork(after_in_child=self.clear)
 
     def clear(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threads.Lock()
         self._results: OrderedDict[Hashable, T] = OrderedDict()
         self._weight = 0
 

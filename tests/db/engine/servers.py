@@ -75,14 +75,16 @@ class Standby(pg.Server):
 
 
 @contextlib.contextmanager
-def pgbouncer(server, folder: Path):
+def pgbouncer(server, folder: Path, password=None):
     """The port of a pooler in transaction mode, which shares two connections among all."""
-    port = pg.free_port()
+    port, users = pg.free_port(), folder / "users.txt"
+    users.write_text(f'"postgres" "{password}"\n')
     settings = folder / "pgbouncer.ini"
     settings.write_text(
         f"[databases]\n* = host=127.0.0.1 port={server.port} user=postgres\n"
         f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-        "auth_type = any\npool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        f"auth_type = {'scram-sha-256' if password else 'any'}\nauth_file = {users}\n"
+        "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
     )
 
     def listening():

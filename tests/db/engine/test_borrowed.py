@@ -163,13 +163,18 @@ async def test_what_cannot_run_there_says_so(app, history):
 
 @pytest.mark.parametrize(
     ("session", "mishap", "cause"),
-    [(False, "close", "is closed"), (False, "invalidate", "rolled back"), (True, "flush", "flush")],
+    [
+        (False, "close", "is closed"),
+        (True, "close", "is closed"),
+        (False, "invalidate", "rolled back"),
+        (True, "flush", "flush"),
+    ],
 )
 async def test_a_connection_that_cannot_be_used_says_why(app, history, session, mishap, cause):
     conn, using = await app(session)
     await using.add("c", "lost")
     with contextlib.suppress(DBAPIError):
-        if session:
+        if mishap == "flush":
             await conn.add(Missing(name="CANARY"))
         await getattr(conn, mishap)()
     for verb in (lambda: using.add("c", "late"), lambda: using.recent("c")):

@@ -5,13 +5,21 @@ import gc
 import subprocess
 import traceback
 from contextlib import ExitStack
+from urllib.parse import quote
 
+import psycopg
 import pytest
-from sqlalchemy import create_engine
+from sqlalchemy import NullPool, create_engine
 
 from store import HistoryStore, SyncHistoryStore
 from store.db.engine import address
-from store.errors import HistoryError, InvalidInputError, StorageError
+from store.errors import (
+    HistoryError,
+    InvalidInputError,
+    SchemaError,
+    StorageError,
+    UnavailableError,
+)
 from tests.db.engine import servers
 from tests.db.engine.writers import PRICES
 from tests.support import postgres as pg
@@ -40,12 +48,16 @@ def hosted(server):
     key.chmod(0o600)
     rules = server.data / "pg_hba.conf"
     rules.write_text(
-        f"hostssl all app all scram-sha-256\nhost all app all reject\n{rules.read_text()}"
+        "hostssl all app all scram-sha-256\nhost all app all reject\n"
+        f"hostssl all test all cert\nhost all plus all scram-sha-256\n{rules.read_text()}"
     )
     for statement in (
         f"create user app password '{PASSWORD}'",
         "create database app owner app",
+        "create user test in role app",  # the name in the certificate
+        "create user plus password 'a+b' in role app",
         "alter system set ssl = on",
+        "alter system set ssl_ca_file = 'server.crt'",
         "select pg_reload_conf()",
     ):
         pg.query(server.url, statement)
@@ -62,6 +74,8 @@ def hosted(server):
         "postgres://app:{password}@{place}?sslmode=no-verify&options=-c%20jit%3Doff",
         "postgres://app:{password}@{place}?sslmode=verify-full&sslrootcert={certificate}",
         "postgres://app:{password}@{place}?sslmode=verify-full&sslrootcert=system",
+        "postgres://app:{password}@{place}?channel_binding=require&sslrootcert={certificate}",
+        "postgres://app:{password}@{place}?channel_binding=prefer&gssencmode=disable",
     ],
 )
 async def test_a_url_works_as_its_service_prints_it(hosted, url, monkeypatch):
@@ -84,6 +98,15 @@ async def test_a_url_works_as_its_service_prints_it(hosted, url, monkeypatch):
         ("postgres://app:{password}@{place}?sslrootcert=system", "certificate verify failed"),
         ("postgres://app:{password}@{place}?sslmode=always", "malformed"),
         ("postgres://app:{password}@{place}?colour=red", "colour"),
+        ("postgres://app:{password}@{place}?channel_binding=require", "certificate verify failed"),
+        ("postgres://app:{password}@{place}?channel_binding=require&ssl=false", "channel_binding"),
+        ("postgres://app:{password}@{place}?channel_binding=required", "channel_binding"),
+        ("postgres://app:{password}@{place}?gssencmode=require", "gssencmode"),
+        ("postgres://app:{password}@{place}?require_auth=scram-sha-256", "require_auth"),
+        ("postgres://app:{password}@{place}?hostaddr=127.0.0.1", "hostaddr"),
+        ("postgres://app:{password}@{place}?sslrootcert=system&sslcert=missing.crt", "sslcert"),
+        ("postgres://app:{password}@{place}?pool_size=0", "pool_size"),
+        ("postgres://app:{password}@{place}?pool_size=many", "pool_size"),
         ("postgres://app:hunter2/app", "malformed"),
         ("mysql://app:hunter2@{place}", "not understood"),
         ("password=hunter2 dbname=app", "not understood"),
@@ -124,6 +147,9 @@ async def test_a_connection_that_the_server_has_ended_is_not_used_again(server, 
         ("postgresql:///db?host=a,b&port=1,2&password=p@ss", "postgresql://a:1,b:2/db"),
         ("postgresql://u@:5/db?host=/run/postgresql", "postgresql://%2Frun%2Fpostgresql:5/db"),
         ("postgresql:///db", "postgresql:///db"),
+        ("postgresql://a:5/db?host=b&dbname=other", "postgresql://b:5/other"),
+        ("postgresql://a:5/db?port=6", "postgresql://a:6/db"),
+        ("postgresql://[::1]/db?port=6", "postgresql://[::1]:6/db"),
     ],
 )
 def test_hosts_may_be_listed_in_any_of_the_usual_ways(url, name):
@@ -131,10 +157,89 @@ def test_hosts_may_be_listed_in_any_of_the_usual_ways(url, name):
     assert (parsed.name, len(parsed.dsns)) == (name, name.count(",") + 1)
 
 
-async def test_a_socket_folder_serves_as_the_host(server):
-    url = f"postgresql://postgres@/postgres?host={server.folder}&port={server.port}"
-    with pytest.raises(StorageError, match="holds no history"):
-        await HistoryStore(url, migrate=False).stats()
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://postgres@/{name}?host={folder}&port={port}",
+        "postgresql://postgres@/{name}?host={folder}/project:region:name&port={port}",
+        "postgresql://postgres@{quoted}%2Fproject%3Aregion%3Aname:{port}/{name}",
+        "postgresql://postgres@127.0.0.1:1/{name}?host={folder}&port={port}",
+        "postgresql://postgres@127.0.0.1:{port}/postgres?dbname={name}",
+        "postgresql://nobody@127.0.0.1:{port}/{name}?user=postgres",
+        "postgresql://postgres@/{name}?hostaddr=127.0.0.1&port={port}",
+    ],
+)
+async def test_a_url_leads_where_it_leads_libpq(server, server_url, url):
+    if not (cloud_sql := server.folder / "project:region:name").exists():
+        cloud_sql.symlink_to(server.folder)
+    name, quoted = server_url.rpartition("/")[2], quote(str(server.folder), safe="")
+    url = url.format(name=name, folder=server.folder, quoted=quoted, port=server.port)
+    with psycopg.connect(url) as libpq:
+        libpq.execute("create table history_alembic_version as select 'here' as version_num")
+    with pytest.raises(SchemaError, match="schema here"):
+        await HistoryStore(url).stats()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgres://plus@{place}?password=a+b",
+        "postgres://test@{place}?sslrootcert=system&sslcert={certificate}&sslkey={key}",
+    ],
+)
+async def test_a_login_may_be_given_in_the_options(hosted, url, monkeypatch):
+    place, certificate = hosted
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    async with HistoryStore(f"postgres://app:{PASSWORD}@{place}") as owner:
+        added = await owner.add("c", "hello")
+    url = url.format(place=place, certificate=certificate, key=certificate.with_suffix(".key"))
+    async with HistoryStore(url) as history:
+        assert await history.recent("c", 1) == [added]
+
+
+@pytest.mark.parametrize("asked_by", ["url", "variable"])
+async def test_channel_binding_never_falls_back_to_clear_text(asked_by, monkeypatch):
+    heard = []
+
+    async def has_no_tls(reader, writer):
+        await reader.readexactly(8)  # the request for TLS
+        writer.write(b"N")
+        heard.append(await reader.read(1000))
+        writer.close()
+
+    async with await asyncio.start_server(has_no_tls, "127.0.0.1", 0) as listener:
+        url = f"postgres://app:hunter2@127.0.0.1:{listener.sockets[0].getsockname()[1]}/app"
+        if asked_by == "url":
+            url += "?channel_binding=require"
+        else:
+            monkeypatch.setenv("PGCHANNELBINDING", "require")
+        with pytest.raises(StorageError, match="rejected SSL"):
+            await HistoryStore(url).stats()
+        await asyncio.to_thread(servers.wait_until, lambda: heard)
+    assert heard == [b""]
+
+
+@pytest.mark.skipif(not servers.PGBOUNCER, reason="PgBouncer is not installed")
+@pytest.mark.parametrize("login", ["postgres:wrong", "stranger:right"])
+async def test_a_wrong_login_behind_pgbouncer_is_no_outage(server, login):
+    with servers.pgbouncer(server, server.folder, password="right") as port:
+        url = f"postgres://{login}@127.0.0.1:{port}/postgres?pgbouncer=true"
+        with pytest.raises(StorageError, match="authentication failed") as refused:
+            await HistoryStore(url).stats()
+    assert not isinstance(refused.value, UnavailableError)
+
+
+def test_using_never_writes_to_a_copy_of_the_server(server, server_url):
+    with SyncHistoryStore(server_url) as history:
+        history.add("c", "first")
+        with servers.Standby(server) as other:
+            url = server_url.replace(f":{server.port}/", f":{other.port}/")
+            engine = create_engine(url.replace("://", "+psycopg://"), poolclass=NullPool)
+            with engine.begin() as conn:  # while it is a standby, it may serve reads
+                assert len(history.using(conn).recent("c")) == 1
+            other.promote()
+            with engine.begin() as conn, pytest.raises(InvalidInputError, match="another server"):
+                history.using(conn).add("c", "misplaced")
 
 
 @pytest.mark.skipif(not servers.PGBOUNCER, reason="PgBouncer is not installed")

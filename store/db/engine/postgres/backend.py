@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import re
-import ssl
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,11 +11,12 @@ from sqlalchemy import Connection, NullPool
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.util import await_
 
-from store.db.engine.address import PostgresAddress
 from store.db.engine.backend import Link, PoolLimits
+from store.db.engine.postgres import connecting, errors
 from store.db.engine.postgres.loop import Loop, Watch
+from store.db.engine.postgres.url import PostgresAddress
 from store.db.engine.queue import Role
-from store.errors import InvalidInputError, OutcomeUnknownError, StorageError, UnavailableError
+from store.errors import InvalidInputError, StorageError
 
 _SCHEMA_LOCK = int.from_bytes(b"history")
 _UPGRADE_SECONDS = 24 * 3600
@@ -26,20 +25,6 @@ _SHOW_SHARDS = """
     SELECT set_config('citus.override_table_visibility', 'off', false)
     WHERE current_setting('citus.version', true) IS NOT NULL
 """
-
-# By SQLSTATE class or code.
-_CONNECTION_LOST = ("08", "57P")
-_TRY_AGAIN = ("40", "53300", "55P03", "57014")
-_READ_ONLY = "25006"
-_DISK_FULL = "53100"
-_STATEMENT_MIX_UP = ("26000", "42P05")
-_WRONG_SETTINGS = ("28", "3D", "42", "22")
-# Citus gives several of these no SQLSTATE of their own, and translates none of them.
-_WORKER_LOST = re.compile(
-    "connection to the remote node|failure on connection marked as essential"
-    "|could not commit transaction for shard|failed to COPY to shard|connection not open"
-)
-_BROKEN = (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
 class PostgresLink:
@@ -67,6 +52,9 @@ class PostgresLink:
     def lock_timeout_ms(self) -> int:
         return _milliseconds(self._seconds * 0.95)  # so that the server answers before we give up
 
+    def check_files(self) -> None:
+        """They are the server's concern."""
+
     def begin(self, write: bool) -> None:
         # Settings for the transaction alone hold behind a pooler too, and cost no trip.
         level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
@@ -89,7 +77,7 @@ class PostgresLink:
         try:
             if not self._driver.is_closed() and self._driver.is_in_transaction():
                 self._execute("ROLLBACK")
-        except (*_BROKEN, asyncpg.PostgresError):
+        except (*errors.BROKEN, asyncpg.PostgresError):
             self._driver.terminate()
 
     @contextlib.contextmanager
@@ -113,7 +101,7 @@ class Postgres:
     def __init__(self, address: PostgresAddress) -> None:
         self.name = address.name
         # Neither exports nor writes that wait for locks may take every connection.
-        size = 10
+        size = address.pool_size
         shares: dict[Role, int] = {
             "read": size,
             "write": size - 1 or 1,
@@ -123,7 +111,6 @@ class Postgres:
         self.losses = 0
         self._address = address
         self._hosts = list(address.dsns)  # the one that answered last comes first
-        self._tls = ssl.create_default_context() if address.system_trust else None
 
     def serve(self, write: bool, seconds: float, work: Callable[[Link], None]) -> None:
         watch = Watch()
@@ -131,15 +118,9 @@ class Postgres:
         async def connected() -> None:
             watch.driver = driver = await self.connect(seconds)
             watch.task, watch.seconds = asyncio.current_task(), min(seconds, _UPGRADE_SECONDS)
-            options: dict[str, Any] = {
-                "async_creator_fn": lambda: asyncio.sleep(0, driver),
-                "prepared_statement_cache_size": 300,
-            }
-            if self._address.pgbouncer:  # a named statement would stay on some other connection
-                options.update(prepared_statement_cache_size=0, prepared_statement_name_func=str)
             engine = create_async_engine(
                 "postgresql+asyncpg://",
-                connect_args=options,
+                async_creator=lambda: asyncio.sleep(0, driver),
                 isolation_level="AUTOCOMMIT",  # the link begins and ends transactions itself
                 poolclass=NullPool,
                 hide_parameters=True,
@@ -163,34 +144,13 @@ class Postgres:
         hosts = self._hosts
         for place, dsn in enumerate(hosts):
             try:
-                connection = await asyncpg.connect(
-                    dsn,
-                    ssl=self._tls,
-                    timeout=seconds / len(hosts),
-                    statement_cache_size=0 if self._address.pgbouncer else 200,
-                    max_cached_statement_lifetime=0,  # which would keep a timer for each
-                )
-            except (ValueError, OverflowError) as error:
-                if not isinstance(error, ssl.SSLError):  # its text may quote the password
-                    raise InvalidInputError(
-                        "The PostgreSQL URL is malformed. Check its hosts, ports and options. "
-                        "To verify a server, give sslrootcert=FILE or sslrootcert=system."
-                    ) from None
-                failures.append(error)
-            except (*_BROKEN, asyncpg.PostgresError) as error:
+                connection = await connecting.connect(self._address, dsn, seconds / len(hosts))
+            except (*errors.BROKEN, asyncpg.PostgresError) as error:
                 failures.append(error)
             else:
                 self._hosts = hosts[place:] + hosts[:place]
                 return connection
-        reasons = "; ".join(_first_line(error) or "no answer in time" for error in failures)
-        if any(_state(error).startswith(_WRONG_SETTINGS) for error in failures):
-            raise StorageError(
-                f"{self.name} refused the connection: {reasons}. Check the URL."
-            ) from failures[-1]
-        raise UnavailableError(
-            f"Cannot connect to {self.name}: {reasons}. "
-            "Check the URL, and that the server is running."
-        ) from failures[-1]
+        raise errors.for_connecting(self.name, failures) from failures[-1]
 
     def reach(self, create: bool) -> None:
         """Creating a database is its operator's job."""
@@ -205,31 +165,9 @@ class Postgres:
         """Backing a database up before an upgrade is its operator's job."""
 
     def explain(self, error: BaseException, committing: bool) -> StorageError | None:
-        state = _state(error)
-        _withhold_values(error)
-        lost_worker = _is_worker_lost(error)
-        lost = not lost_worker and (
-            state.startswith(_CONNECTION_LOST) or isinstance(error, _BROKEN)
-        )
-        if lost or state == _READ_ONLY:
+        if errors.is_server_lost(error):
             self.losses += 1
-        if (lost or lost_worker) and committing:
-            return OutcomeUnknownError(
-                f"{self.name} did not confirm a write, which may or may not be stored. "
-                "One with a message_id is safe to repeat."
-            )
-        if lost:
-            return UnavailableError(f"{self.name} stopped answering. The next call reconnects.")
-        reason = _first_line(error)
-        if lost_worker:
-            return UnavailableError(f"{self.name} cannot reach a worker: {reason}. Try again.")
-        if state.startswith((*_TRY_AGAIN, _READ_ONLY)):
-            return UnavailableError(f"{self.name} could not serve this now: {reason}. Try again.")
-        if state == _DISK_FULL:
-            return StorageError(f"{self.name} cannot grow: the disk is full. Nothing was written.")
-        if state in _STATEMENT_MIX_UP:
-            return StorageError(f"{self.name} is behind a pooler. Add ?pgbouncer=true to the URL.")
-        return StorageError(f"{self.name} refused: {reason}") if state else None
+        return errors.for_statement(self.name, error, committing)
 
     def backup(self, link: Link, target: Path) -> None:
         raise InvalidInputError(
@@ -237,28 +175,5 @@ class Postgres:
         )
 
 
-def _is_worker_lost(error: BaseException) -> bool:
-    """Whether a Citus coordinator says so. The connection to the coordinator is then still good."""
-    return getattr(error, "severity_en", None) == "ERROR" and bool(_WORKER_LOST.match(str(error)))
-
-
 def _milliseconds(seconds: float) -> int:
     return max(int(seconds * 1000), 1)
-
-
-def _state(error: BaseException) -> str:
-    return getattr(error, "sqlstate", None) or ""
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error).partition("\n")[0].rstrip(".")
-
-
-def _withhold_values(error: BaseException) -> None:
-    """The server quotes a row that it refuses, and asyncpg an argument that it cannot encode."""
-    if isinstance(error, asyncpg.PostgresError):
-        vars(error).update(detail=None, context=None)
-        if str(error).startswith("invalid input for query argument"):
-            error.args = ("a value does not fit its column",)
-    elif _state(error):  # a caller's own driver, such as psycopg
-        error.args = (_first_line(error),)

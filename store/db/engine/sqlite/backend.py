@@ -14,9 +14,10 @@ from weakref import WeakSet
 import aiosqlite
 from sqlalchemy import Connection, NullPool, create_engine
 
-from store.db.engine import threads
+from store import threads
 from store.db.engine.address import SqliteAddress
 from store.db.engine.backend import Link, PoolLimits
+from store.db.engine.sqlite.wal_guard import WalGuard
 from store.errors import InvalidInputError, SchemaError, StorageError, UnavailableError
 
 # In kB. The default is too small for a query that goes channel by channel through a large log.
@@ -77,13 +78,15 @@ class SqliteLink:
         path: Path | None,
         at_rest: int | None,
         turn: "threads.Lock",
+        guard: WalGuard,
     ) -> None:
         self.driver = driver
-        self._path, self._at_rest = path, at_rest
+        self._path, self._at_rest, self._guard = path, at_rest, guard
         self._file = path.stat() if path else None
         self.conn = conn
         self.timeout = 0.0
         self._deadline = 0.0
+        self._is_writing = False
         self._cursor, self._turn = sqlite3.Cursor(driver), turn
         conn.info["fetch"] = self._fetch
 
@@ -104,29 +107,45 @@ class SqliteLink:
     def set_time_limits(self, seconds: float, timeout: float) -> None:
         self._deadline, self.timeout = time.monotonic() + seconds, timeout
         self._let_statements_wait(timeout)
+        self._guard.start(self.driver)
 
     def lock_timeout_ms(self) -> int:
         return int((self._deadline - time.monotonic()) * 1000)
 
     def begin(self, write: bool) -> None:
-        if write:  # a read that turns into a write fails at once, so this takes the lock first
-            self.when_free("BEGIN IMMEDIATE")
-            if _is_replaced(self._path, self._file):  # SQLite itself would not notice
-                raise StorageError(
-                    f"{self._path} was deleted, moved or replaced while it was open. "
-                    "Nothing was written. Close the store, and its next call opens that path anew."
-                )
-        else:
+        if not write:
             self.driver.execute("BEGIN")
+            return
+        while not self._guard.try_to_write():
+            if time.monotonic() > self._deadline:
+                raise _stayed_locked(self._path)
+            time.sleep(_SLICE / 20)
+        self._is_writing = True
+        # A read that turns into a write fails at once, so this takes the lock first.
+        self.when_free("BEGIN IMMEDIATE")
+        self.check_files()
+
+    def check_files(self) -> None:
+        if _is_replaced(self._path, self._file):  # SQLite itself would not notice
+            raise StorageError(
+                f"{self._path} was deleted, moved or replaced while it was open. "
+                "Nothing was written. Close the store, and its next call opens that path anew."
+            )
+        self._guard.check()
 
     def commit(self) -> None:
         self.driver.close_cursors()
         self.driver.commit()
+        if self._is_writing:
+            self._end_write()
+            self._guard.check()
 
     def rollback(self) -> None:
         with contextlib.suppress(sqlite3.Error):
             self.driver.close_cursors()
             self.driver.rollback()
+        if self._is_writing:
+            self._end_write()
 
     @contextlib.contextmanager
     def migrating(self) -> Iterator[None]:
@@ -152,6 +171,10 @@ class SqliteLink:
                     raise
                 time.sleep(_SLICE / 10)
 
+    def _end_write(self) -> None:
+        self._is_writing = False
+        self._guard.end_write()
+
     def _let_statements_wait(self, seconds: float) -> None:
         self.driver.execute(f"PRAGMA busy_timeout={min(seconds, _LONGEST_WAIT) * 1000:.0f}")
 
@@ -171,6 +194,11 @@ class Sqlite:
         at_rest = _at_rest(self.path)
         turn = threads.Lock() if write else self._readers_turn
 
+        uri = address_of(self.path, "rw") if self.path else ":memory:"
+        options: dict[str, Any] = {"isolation_level": None, "cached_statements": 256}
+        options.update(uri=True, timeout=seconds, factory=_Driver)
+        guard = WalGuard(self.path.resolve() if self.path and not is_read_only(self.path) else None)
+
         def on_its_thread(driver: _Driver) -> None:
             for pragma in _WRITING if write else _READING:
                 driver.execute(f"PRAGMA {pragma}")
@@ -178,17 +206,21 @@ class Sqlite:
                 "sqlite://", creator=lambda: driver, poolclass=NullPool, hide_parameters=True
             )
             with engine.connect() as conn:
-                work(SqliteLink(driver, conn, self.path, at_rest, turn))
+                try:
+                    work(SqliteLink(driver, conn, self.path, at_rest, turn, guard))
+                finally:
+                    guard.unlock()
 
         async def connected() -> None:
-            uri = address_of(self.path, "rw") if self.path else ":memory:"
-            options: dict[str, Any] = {"isolation_level": None, "cached_statements": 256}
-            async with aiosqlite.connect(
-                uri, uri=True, timeout=seconds, factory=_Driver, **options
-            ) as db:
+            async with aiosqlite.connect(uri, **options) as db:
                 await db.execute(cast(str, on_its_thread))
 
-        asyncio.run(connected())
+        with contextlib.closing(guard):
+            if threads.uses_gevent():  # aiosqlite's thread would be a greenlet on this one
+                with contextlib.closing(sqlite3.connect(uri, **options)) as driver:
+                    on_its_thread(driver)
+            else:
+                asyncio.run(connected())
 
     def reach(self, create: bool) -> None:
         if sqlite3.sqlite_version_info < _OLDEST:
@@ -227,9 +259,7 @@ class Sqlite:
     def explain(self, error: BaseException, committing: bool) -> StorageError | None:
         code = _code(error)
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-            return UnavailableError(
-                f"{self.name} stayed locked by another writer. Try again, or raise `timeout`."
-            )
+            return _stayed_locked(self.path)
         if isinstance(error, OSError):
             return StorageError(
                 f"Cannot use {error.filename or self.name}: {error.strerror}. "
@@ -263,7 +293,7 @@ def is_read_only(path: Path) -> bool:
 
 
 def address_of(path: Path, mode: str) -> str:
-    """Even a reader makes those files, unless it is told that the database does not change."""
+    """SQLite creates the -wal and -shm files even for a reader. `immutable=1` stops that."""
     return f"{path.as_uri()}?{f'mode={mode}' if _at_rest(path) is None else 'immutable=1'}"
 
 
@@ -280,6 +310,12 @@ def _is_replaced(path: Path | None, file: os.stat_result | None) -> bool:
         return bool(path and file and not os.path.samestat(path.stat(), file))
     except (FileNotFoundError, NotADirectoryError):
         return True
+
+
+def _stayed_locked(path: Path | None) -> UnavailableError:
+    return UnavailableError(
+        f"{path} stayed locked by another writer. Try again, or raise `timeout`."
+    )
 
 
 def _create_private(path: Path) -> None:
