@@ -21,6 +21,7 @@ from store.errors import (
 )
 from store.history import HistoryStore
 from store.importers.values import ImportReport
+from store.memory_tools import MemoryTools, SyncMemoryTools
 from store.sync import SyncHistoryStore
 from store.values import Channel, Fact, Id, Message, Role, Stats, ToolCall, Usage
 
@@ -39,6 +40,7 @@ __all__ = [
     "ImportReport",
     "InvalidInputError",
     "LegacyHistory",
+    "MemoryTools",
     "Message",
     "MessageHistory",
     "MissingExtraError",
@@ -48,6 +50,7 @@ __all__ = [
     "Stats",
     "StorageError",
     "SyncHistoryStore",
+    "SyncMemoryTools",
     "ToolCall",
     "UnavailableError",
     "Usage",

@@ -19,18 +19,20 @@ from store.db.engine import address, waiting
 from store.db.engine.database import Database
 from store.db.erasure import forgetting
 from store.db.erasure.scope import Scope
+from store.db.memory import facts as stored_facts
 from store.db.memory import folding, preferences, windows
 from store.db.messages import changes, log, lookup, tail, totals, turns
 from store.db.transfer import imports
 from store.errors import InvalidInputError
 from store.importers.values import ImportReport
+from store.memory import facts, search
 from store.memory import recall as recalling
-from store.memory import search
 from store.memory.embedding import Embedder
+from store.memory_tools import MemoryTools
 from store.providers.streams import Assembly
 from store.search import questions
 from store.streaming import StreamedReply
-from store.values import Channel, Content, Id, Message, MessageDraft, Role, Stats, Usage
+from store.values import Channel, Content, Fact, Id, Message, MessageDraft, Role, Stats, Usage
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
@@ -415,6 +417,35 @@ class HistoryStore:
             scope.database, scope.bot, key, summarizer, max_tokens, scope.priced
         )
 
+    async def remember(
+        self,
+        author_id: Id,
+        text: str,
+        *,
+        key: str | None = None,
+        source: Message | None = None,
+        everywhere: bool = False,
+    ) -> Fact | None:
+        """Store a fact about a person, in place of any with the same key. It goes when its
+        `source` is deleted or erased. None if that has happened already."""
+        fact = facts.checked(author_id, text, key, everywhere)
+        channel = None if source is None else lookup.stored(source, "source").channel
+        return await self.scope.on(channel).write(facts.remember, self.scope.bot, fact, source)
+
+    async def facts(self, author_id: Id) -> list[Fact]:
+        """All the facts about a person, newest first."""
+        person = inputs.identifier(author_id, "author_id")
+        return await self.scope.reading(None).read(stored_facts.of_person, self.scope.bot, person)
+
+    async def forget_fact(self, author_id: Id, key: str) -> bool:
+        """Remove one fact, and say whether there was one."""
+        named = inputs.identifier(author_id, "author_id"), inputs.identifier(key, "key")
+        return await self.scope.on(None).write(stored_facts.remove_one, self.scope.bot, *named)
+
+    def memory_tools(self, channel: Id, *, author_id: Id | None = None) -> MemoryTools:
+        """Tools with which a model searches this channel's past, and keeps facts about a person."""
+        return MemoryTools(self.scope, channel, author_id)
+
     async def set_preferences(
         self, author_id: Id, *, max_messages: int | None = None, max_tokens: int | None = None
     ) -> None:
@@ -508,12 +539,14 @@ class HistoryStore:
         newest_first: bool = False,
         limit: int | None = None,
         after: str | None = None,
+        search: str | None = None,
     ) -> list[Channel]:
         """The channels that hold messages or were given to `set_channel`, by key or by activity.
 
-        For the next page, pass the `cursor` of this page's last channel as `after`.
+        For the next page, pass the `cursor` of this page's last channel as `after`. With `search`,
+        only those whose title holds all the words.
         """
-        page = listing.Page.of(owner_id, guild_id, newest_first, limit, after)
+        page = listing.Page.of(owner_id, guild_id, newest_first, limit, after, search)
         return await self.scope.reading(None).read(listing.find, self.scope.bot, page)
 
     async def rewind(

@@ -164,6 +164,10 @@ class _Definitions:
         """`tools` for google-genai's `GenerateContentConfig`."""
         return self._defined("gemini")
 
+    def for_interactions(self) -> list[Any]:
+        """`tools` for Gemini's Interactions API."""
+        return self._defined("interactions")
+
     def for_bedrock(self) -> list[Any]:
         """For boto3's Converse, as `toolConfig={"tools": ...}`."""
         return self._defined("bedrock")

@@ -15,6 +15,7 @@ from store.db.messages import log
 from store.errors import InvalidInputError
 from store.history import HistoryStore
 from store.memory.embedding import Embedder
+from store.memory_tools import SyncMemoryTools
 from store.values import Id, Message
 
 P = ParamSpec("P")
@@ -92,6 +93,10 @@ class SyncHistoryStore:
         store.scope = store._store.scope = self.scope.using(connection, blocking=True)
         return store
 
+    def memory_tools(self, channel: Id, *, author_id: Id | None = None) -> SyncMemoryTools:
+        """Tools with which a model searches this channel's past, and keeps facts about a person."""
+        return SyncMemoryTools(self.scope, channel, author_id)
+
     def _walk(self, pages: log.Pages) -> Iterator[Message]:
         while page := waiting.block(pages.next_page()):
             yield from page
@@ -113,6 +118,9 @@ class SyncHistoryStore:
     search = _blocking(HistoryStore.search)
     recall = _blocking(HistoryStore.recall)
     embed = _blocking(HistoryStore.embed)
+    remember = _blocking(HistoryStore.remember)
+    facts = _blocking(HistoryStore.facts)
+    forget_fact = _blocking(HistoryStore.forget_fact)
     summarize = _blocking(HistoryStore.summarize, waiting.block_on_loop)
     link = _blocking(HistoryStore.link)
     edit = _blocking(HistoryStore.edit)

@@ -100,6 +100,7 @@ def _listed(erased: Erased) -> str:
         (erased.messages, "message", "messages"),
         (erased.channels, "whole channel", "whole channels"),
         (erased.summaries, "summary", "summaries"),
+        (erased.facts, "fact", "facts"),
         (erased.preferences, "person's preferences", "people's preferences"),
     )
     found = [f"{count:,} {one if count == 1 else many}" for count, one, many in counts if count]

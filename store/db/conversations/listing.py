@@ -5,15 +5,17 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
-from sqlalchemy import Connection, Row, func, literal, select, tuple_
+from sqlalchemy import Connection, Row, Select, func, literal, select, tuple_
 
 from store import inputs
 from store.db.directory import by_bytes, lock_channel
 from store.db.erasure import rewriting
 from store.db.rows import channels, messages
 from store.errors import InvalidInputError
+from store.search import questions, terms
 from store.values import Channel
 
 _CHANNELS_PER_QUERY = 500
@@ -68,10 +70,17 @@ class Page:
     newest_first: bool
     limit: int | None
     after: Cursor | None
+    search: str | None = None
 
     @classmethod
     def of(
-        cls, owner_id: object, guild_id: object, newest_first: object, limit: object, after: object
+        cls,
+        owner_id: object,
+        guild_id: object,
+        newest_first: object,
+        limit: object,
+        after: object,
+        search: object,
     ) -> Self:
         return cls(
             inputs.id_filter(owner_id, "owner_id"),
@@ -79,6 +88,7 @@ class Page:
             bool(inputs.flag(newest_first, "newest_first")),
             inputs.optional_count(limit, "limit"),
             None if after is None else Cursor.parse(after),
+            None if search is None else questions.checked(search, "search").strip(),
         )
 
 
@@ -100,7 +110,24 @@ def find(conn: Connection, bot: str, page: Page) -> list[Channel]:
         query = query.order_by(key)
         if page.after:
             query = query.where(key > page.after.key)
+    if page.search:
+        return _with_totals(conn, _with_words(conn, query, page.search, page.limit))
     return _with_totals(conn, conn.execute(query).all())
+
+
+def _with_words(
+    conn: Connection, query: Select[Any], search: str, limit: int | None
+) -> list[Row[Any]]:
+    """Titles are read and matched here, so that words match as in `search` on both databases."""
+    if not (wanted := {*terms.split(search)}):
+        return []
+
+    def holds_all(title: str) -> bool:
+        return terms.may_hold(title, wanted) and wanted <= {*terms.split(title, characters=True)}
+
+    titled = query.where(channels.c.title.is_not(None)).limit(None)
+    with conn.execute(titled.execution_options(yield_per=_CHANNELS_PER_QUERY)) as rows:
+        return list(islice((row for row in rows if holds_all(row.title)), limit))
 
 
 def one(conn: Connection, channel_id: int) -> Channel:

@@ -17,8 +17,9 @@ from store.db.engine.statements import Statement
 from store.db.erasure import rewriting
 from store.db.erasure.planning import DESCRIPTION, IS_DESCRIBED, IS_EMPTY, Visit, plan
 from store.db.erasure.scope import Scope
+from store.db.memory import facts as stored_facts
 from store.db.messages import late, removal
-from store.db.rows import askers, channels, messages, preferences, summaries, turns
+from store.db.rows import askers, channels, facts, messages, preferences, summaries, turns
 from store.db.search import index
 
 _CHANNELS_PER_BATCH = 250
@@ -46,11 +47,14 @@ class Erased:
     preferences: int = 0
     scrubbed: bool | None = None
     warning: str | None = None
+    facts: int = 0  # those that the filters match. Others may go too, with their source messages.
 
 
 def erase(database: Database, bot: str, scope: Scope) -> Erased:
     """Remove the rows. Rewriting the file is left to the caller."""
     visits, doubtful, counts = deque[Visit](), set[str](), Counter[str]()
+    # First, so that the facts that have a source are counted as in a dry run.
+    counts["facts"] = database.write(stored_facts.remove, _facts(bot, scope)).result()
     # A channel may be forked before the erasure reaches it, so the forks are planned again.
     for search in range(1 + _SEARCHES_FOR_NEW_FORKS):
         found = database.read(plan, bot, scope, only_forks=search > 0).result()
@@ -71,6 +75,7 @@ def preview(conn: Connection, bot: str, scope: Scope) -> Erased:
     counts = Counter(
         messages=sum(visit.count for visit in visits),
         channels=sum(visit.is_dropped for visit in visits),
+        facts=_count(conn, _facts(bot, scope)),
         preferences=sum(_count(conn, theirs) for theirs in _preferences(bot, scope)),
     )
     for some in in_batches([visit for visit in visits if visit.count], _CHANNELS_PER_BATCH):
@@ -213,6 +218,7 @@ def _unname_turns(conn: Connection, bot: str, scope: Scope) -> bool:
 
 def _erase_person(conn: Connection, bot: str, scope: Scope, counts: Counter[str]) -> None:
     """Remove what is kept about a person outside any channel."""
+    counts["facts"] += stored_facts.remove(conn, _facts(bot, scope))
     for theirs in _preferences(bot, scope):
         counts["preferences"] = conn.execute(preferences.delete().where(theirs)).rowcount
     if counts["preferences"]:
@@ -224,6 +230,18 @@ def _preferences(bot: str, scope: Scope) -> list[ColumnElement[bool]]:
     if scope.everywhere and scope.before is None:
         return [(preferences.c.bot == bot) & (preferences.c.author_id == scope.author_id)]
     return []
+
+
+def _facts(bot: str, scope: Scope) -> ColumnElement[bool]:
+    """A fact counts as being in its source's channel."""
+    matches = facts.c.bot == bot
+    if scope.author_id:
+        matches &= facts.c.author_id == scope.author_id
+    if scope.before:
+        matches &= facts.c.stored_at < scope.before
+    if not scope.everywhere:
+        matches &= facts.c.source_channel_id.in_(select(channels.c.id).where(scope.channels(bot)))
+    return matches
 
 
 def _count_summaries(conn: Connection, first_seqs: Mapping[int, int]) -> int:

@@ -16,9 +16,9 @@ _LAST_SEQ = 2**62
 Target = Message | str | int  # a str is a platform id, and an int is a seq
 
 
-def stored(message: object) -> Message:
+def stored(message: object, what: str = "message") -> Message:
     if not isinstance(message, Message):
-        raise InvalidInputError(f"message must be a Message, not {type(message).__name__}.")
+        raise InvalidInputError(f"{what} must be a Message, not {type(message).__name__}.")
     return message
 
 

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Row, Text, bindparam, select
 from store.db.directory import ChannelState
 from store.db.engine.statements import Statement
 from store.db.erasure import rewriting
-from store.db.memory import summaries
+from store.db.memory import facts, summaries
 from store.db.messages import calls, media
 from store.db.rows import channels, messages, tool_calls, turns
 from store.db.search import index
@@ -67,6 +67,7 @@ def remove(conn: Connection, locked: Iterable[ChannelState], going: Sequence[Row
         by_channel[by_id[row.channel_id]].append(row)
     places = [{"channel": r.channel_id, "at": r.seq, "id_it_had": r.message_id} for r in going]
     index.remove(conn, [(by_id[row.channel_id], row.seq) for row in going])
+    facts.remove_with_messages(conn, [(row.channel_id, row.seq) for row in going])
     _DETACH_TURN.run_many(conn, places)
     _DELETE.run_many(conn, places)
     media.release(conn, going)
