@@ -26,6 +26,7 @@ TEXT = (
     "but Lin wanted mountains, and I never did book the train seats"
 )
 _words = random.Random(0)
+_message_ids = count(10**18)
 
 
 def sentence():
@@ -89,7 +90,7 @@ class Ours(Contender):
         await self.history.add_messages(channel, [{"role": r, "content": t} for r, t in messages])
 
     async def turn(self, channel, question, answer):
-        await self.history.add(channel, question)
+        await self.history.add(channel, question, message_id=next(_message_ids))
         context = await self.history.context(channel, model=MODEL, max_tokens=BUDGET)
         request = context.for_anthropic()
         await self.history.add_response(channel, response(answer, context.tokens), context=context)
@@ -104,7 +105,7 @@ class OursBlocking(Ours):
         self.blocking = self.closing.enter_context(SyncHistoryStore(self.url))
 
     async def turn(self, channel, question, answer):
-        self.blocking.add(channel, question)
+        self.blocking.add(channel, question, message_id=next(_message_ids))
         context = self.blocking.context(channel, model=MODEL, max_tokens=BUDGET)
         request = context.for_anthropic()
         self.blocking.add_response(channel, response(answer, context.tokens), context=context)
@@ -208,7 +209,7 @@ class LlamaIndex(Contender):
     async def open(self):
         from llama_index.core.llms import ChatMessage
         from llama_index.core.memory import Memory
-        from llama_index.core.scope.chat_store.sql import SQLAlchemyChatStore
+        from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
 
         self.message = ChatMessage
         store = SQLAlchemyChatStore(table_name="chat", async_engine=self.engine())

@@ -10,6 +10,7 @@ import gc
 import random
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from statistics import mean, median, quantiles
 from time import perf_counter
@@ -18,6 +19,7 @@ import store
 from store import tokens
 from tests.benchmarks.contenders import CONTENDERS, IMPORTS, sentence
 from tests.benchmarks.databases import BACKENDS, databases
+from tests.support.proxy import Proxy
 
 HISTORY = 200  # the messages that each channel starts with
 
@@ -30,10 +32,16 @@ class Samples:
 
 
 async def fill(contender, channels):
-    for channel in channels:
+    async def fill_one(channel):
         roles = ("user", "assistant") * (HISTORY // 2)
         await contender.add(channel, *((role, sentence()) for role in roles))
         await contender.turn(channel, sentence(), sentence())
+
+    if contender.is_sqlite:
+        for channel in channels:
+            await fill_one(channel)
+    else:  # which also opens and warms its pool
+        await asyncio.gather(*map(fill_one, channels))
 
 
 async def one_task(contender, channels, samples):
@@ -54,6 +62,13 @@ async def turns_a_second(contender, channels, turns):
     start = perf_counter()
     await asyncio.gather(*(talk(*script) for script in scripts.items()))
     return len(channels) * turns / (perf_counter() - start)
+
+
+@contextmanager
+def delayed(new_url, seconds):
+    """As `new_url`, with each database behind a proxy that delays its traffic."""
+    with ExitStack() as proxies:
+        yield (lambda: proxies.enter_context(Proxy(new_url(), seconds)).url) if seconds else new_url
 
 
 async def measure(backend, new_url, options):
@@ -78,8 +93,8 @@ async def measure(backend, new_url, options):
     return results
 
 
-def report(backend, results, tasks):
-    print(f"\n| {backend} | Messages sent | ms a turn, median / p99 | Turns/s, {tasks} tasks |")
+def report(title, results, tasks):
+    print(f"\n| {title} | Messages sent | ms a turn, median / p99 | Turns/s, {tasks} tasks |")
     print("|---|--:|--:|--:|")
     for contender, found in results.items():
         p99 = quantiles(found.seconds, n=100, method="inclusive")[-1]
@@ -105,6 +120,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backends", nargs="+", default=BACKENDS, choices=BACKENDS)
     parser.add_argument("--kinds", nargs="+", default=["ours", "blocking", "plain", "budget"])
+    parser.add_argument(
+        "--delays", nargs="+", type=float, default=[0, 1, 5], help="to PostgreSQL, in ms each way"
+    )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--tasks", type=int, default=64, help="and so, how many channels")
     parser.add_argument("--turns", type=int, default=2, help="for each task, each round")
@@ -115,8 +133,12 @@ def main():
     if not tokens.exact():
         sys.exit("This needs tiktoken's vocabulary: estimates would flatter the store.")
     for backend in options.backends:
-        with databases(backend) as new_url:
-            report(backend, asyncio.run(measure(backend, new_url, options)), options.tasks)
+        for delay in options.delays if backend == "postgresql" else [0]:
+            with databases(backend) as new_url, delayed(new_url, delay / 1000) as distant_url:
+                results = asyncio.run(measure(backend, distant_url, options))
+            report(
+                f"{backend}, {delay:g} ms each way" if delay else backend, results, options.tasks
+            )
     compileall.compile_dir(store.__path__[0], quiet=1)  # as pip has done for the peers
     for name, statement in IMPORTS.items() if options.imports else ():
         seconds = median(import_seconds(statement) for _ in range(options.imports))

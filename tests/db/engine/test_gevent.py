@@ -25,7 +25,7 @@ def converse(channel):
         history.add(channel, f"heron {number} " * 100, author_id=channel)
         history.add_response(channel, reply(), context=history.context(channel))
     assert len(history.search("heron", channel=channel)) == 5
-    return len(history.recent(channel))
+    return len(history.recent(channel, 100))
 
 talks = [gevent.spawn(converse, channel) for channel in range(8)]
 assert [talk.get() for talk in talks] == [10] * 8

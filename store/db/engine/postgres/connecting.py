@@ -18,10 +18,11 @@ class _PooledConnection(asyncpg.Connection):  # type: ignore[type-arg]
 
 async def connect(address: PostgresAddress, dsn: str, seconds: float) -> "asyncpg.Connection[Any]":
     """Connect to one of the address's hosts. Errors of the network and server are asyncpg's."""
+    tls = _tls(address.system_trust) if address.system_trust else None
     try:
         return await asyncpg.connect(
             dsn,
-            ssl=_tls(address.system_trust) if address.system_trust else None,
+            ssl=tls,
             timeout=seconds,
             connection_class=_PooledConnection if address.pgbouncer else asyncpg.Connection,
             statement_cache_size=0 if address.pgbouncer else 200,
