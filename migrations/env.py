@@ -10,7 +10,6 @@ from store.db.analytics import access
 from store.db.engine import address, schema, sharing, waiting
 from store.db.engine.backend import Link
 from store.db.erasure import rewriting
-from store.db.messages import function
 from store.models import Model
 
 TIMEOUT = 600
@@ -40,7 +39,7 @@ def migrate(conn: Connection) -> None:
     found = schema.revision(conn)
     context.run_migrations()
     if found != schema.revision(conn) == schema.revisions()[-1]:
-        function.install(conn)
+        sharding.install_function(conn)
     if found and found != schema.revision(conn) == schema.revisions()[-1]:
         rewriting.owe(conn)  # an older release may have removed text without noting it
 

@@ -77,6 +77,8 @@ def _distribute(database: Database, shards: int | None) -> None:
     def attempt(_backend: Backend, link: Link) -> None:
         with link.migrating():
             sharding.distribute(link.conn, shards)
+        with link.migrating():
+            sharding.install_function(link.conn)
 
     for _ in range(_RETRIES):
         try:

@@ -11,8 +11,8 @@ from store import inputs
 from store.cli import transcript
 from store.cli.options import Author, Bot, Db, Guild, Json, Owner, Since, Until, Zone, open_store
 from store.cli.output import print_json, print_messages, print_table, say, warn
+from store.db import sharding
 from store.db.engine import address, schema
-from store.db.messages import function
 from store.errors import InvalidInputError
 from store.importers.databases import advice_if_foreign
 from store.sync import database_of
@@ -161,6 +161,6 @@ def migrate(
         if isinstance(database.address, address.SqliteAddress):
             raise InvalidInputError(f"{advice} (or give --alongside, to keep both in this file).")
         warn(advice)
-    database.write(function.install_if_missing).result()
+    database.write(sharding.install_function).result()
     revision = database.read(schema.revision).result()
     say(f"{database.address.name} is at schema {revision}.")

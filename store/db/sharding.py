@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select, text
 
+from store.db.messages import function
 from store.db.rows import askers, channels, erasures, facts, keys
 from store.errors import InvalidInputError
 from store.models import Model
@@ -151,8 +152,8 @@ def follow_migration(conn: Connection) -> None:
 
 
 def _shard(conn: Connection, wanted: Layout) -> None:
-    def call(function: str, **values: object) -> None:
-        conn.execute(text(f"SELECT {function}"), values)
+    def call(expression: str, **values: object) -> None:
+        conn.execute(text(f"SELECT {expression}"), values)
 
     # These change together with rows on a worker, as when a channel is made or a fact's source is
     # deleted. Citus commits the two as one only if it manages both tables.
@@ -173,6 +174,22 @@ def _shard(conn: Connection, wanted: Layout) -> None:
     # Citus copies the rows and leaves the originals, where no erasure would reach them.
     for name in left_on_the_coordinator(conn):
         call("truncate_local_data_after_distributing_table(to_regclass(:name))", name=name)
+
+
+def install_function(conn: Connection) -> None:
+    """Make `history_append` if it is missing, and have a cluster run it on its channel's worker.
+
+    Citus cannot do that in the transaction of `distribute`.
+    """
+    if conn.dialect.name != "postgresql":
+        return
+    prepare_migration(conn)
+    function.create_if_missing(conn)
+    if has_citus(conn) and layout(conn).shards:
+        conn.exec_driver_sql(
+            f"SELECT create_distributed_function('{function.SIGNATURE}', 'channel', "
+            f"colocate_with => '{channels.name}')"
+        )
 
 
 def read_each_worker_once(conn: Connection) -> None:

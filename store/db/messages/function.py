@@ -63,7 +63,7 @@ _ANSWER = """
     WHERE channel_id = channel AND seq = each.seq AND position = each.position"""
 # The ids may be looked up before the lock, because storing one changes the channel's version.
 _CREATE = f"""
-CREATE OR REPLACE FUNCTION history_append(
+CREATE FUNCTION history_append(
     channel bigint, old_version bigint, lock_timeout_ms integer, given text
 ) RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE batch jsonb = given; BEGIN
@@ -89,14 +89,10 @@ _CALL = Statement(
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 
-def install(conn: Connection) -> None:
-    if conn.dialect.name == "postgresql":
+def create_if_missing(conn: Connection) -> None:
+    """A migration that needs another version of it drops it."""
+    if not _EXISTS.scalar(conn, {}):
         conn.exec_driver_sql(_CREATE)
-
-
-def install_if_missing(conn: Connection) -> None:
-    if conn.dialect.name == "postgresql" and not _EXISTS.scalar(conn, {}):
-        install(conn)
 
 
 def is_usable(conn: Connection, batch: Sequence[MessageDraft]) -> bool:

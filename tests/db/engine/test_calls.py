@@ -14,7 +14,7 @@ import pytest
 
 from store import HistoryStore
 from store.db.engine import schema
-from store.db.messages import writer
+from store.db.messages import appends
 from store.errors import InvalidInputError, StorageError, UnavailableError
 from tests.support.exchanges import reply, texts
 
@@ -132,10 +132,8 @@ async def test_a_burst_of_adds_shares_its_statements_and_not_its_results(
     history, url, backend, monkeypatch
 ):
     await history.add("c", "first", message_id=0)
-    batches, write = [], writer.write
-    monkeypatch.setattr(
-        writer, "write", lambda conn, new, **how: batches.append(new) or write(conn, new, **how)
-    )
+    batches, append = [], appends.append_each
+    monkeypatch.setattr(appends, "append_each", lambda *given: batches.append(1) or append(*given))
     async with locked(url, backend):
         adds = asyncio.gather(*(history.add("c", f"{n}", message_id=n // 2) for n in range(100)))
         none = asyncio.ensure_future(history.add_messages("c", []))
@@ -143,7 +141,7 @@ async def test_a_burst_of_adds_shares_its_statements_and_not_its_results(
     stored = [message and (message.seq, message.text) for message in await adds]
     assert stored == [None if n % 2 or not n else (n // 2 + 1, f"{n}") for n in range(100)]
     assert await none == []
-    assert len(batches) <= 2
+    assert len(batches) in (1, 2)
 
 
 async def test_a_first_call_that_fails_leaves_its_channel_free(tmp_path):

@@ -155,7 +155,7 @@ async def test_a_server_that_freezes_during_a_large_write_is_given_up_on(
     server, server_url, monkeypatch
 ):
     """The driver is then waiting for room in the socket's buffer, and not for an answer."""
-    write, long = writer.write, {"role": "user", "content": "word " * 190_000}
+    write, long = writer.insert, {"role": "user", "content": "word " * 190_000}
     async with HistoryStore(server_url, timeout=1) as history:
         await history.add("c", "first")
         with contextlib.ExitStack() as outage:
@@ -164,7 +164,7 @@ async def test_a_server_that_freezes_during_a_large_write_is_given_up_on(
                 outage.enter_context(servers.frozen(server))
                 write(*arguments, **options)
 
-            monkeypatch.setattr(writer, "write", freeze_and_write)
+            monkeypatch.setattr(writer, "insert", freeze_and_write)
             with pytest.raises(UnavailableError, match="stopped answering"):
                 await asyncio.wait_for(history.add_messages("c", [long] * 18), 20)
         monkeypatch.undo()

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -37,6 +37,7 @@ class Line:
     author_id: str | None
     edited_at: datetime | None = None
     rewound: bool = False
+    asker: str | None = None
 
 
 @dataclass
@@ -46,7 +47,8 @@ class Room:
     last: int = 0
     hidden: int = 0
     owner: str | None = None
-    is_anns: bool = False  # for the copy: whether it was forked from her DM
+    is_anns: bool = False  # whether it is her DM, or a fork of that
+    authors: dict[int, str | None] = field(default_factory=dict)  # by seq, of deleted lines too
     active: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
@@ -60,7 +62,12 @@ class Room:
         self.active = max(at, self.active) if self.last else at
         self.last += 1
         self.lines.append(Line(self.last, text, at, author_id))
+        self.authors[self.last] = author_id
         return self.last
+
+    def answered(self, sent):
+        assert sent.seq == self.append(sent.text, sent.at)
+        self.lines[-1].asker = self.authors.get(sent.question_seq)
 
     def find(self, id):
         return next((line for line in self.lines if line.seq == self.ids.get(id)), None)
@@ -79,6 +86,7 @@ class Verbs(RuleBasedStateMachine):
         self.rooms = defaultdict(Room)
         self.turns = 0
         self.asked = None  # a channel's key, its room and a context that awaits its reply
+        self.has_erased = False  # since then
 
     def teardown(self):
         with self.store:
@@ -101,6 +109,7 @@ class Verbs(RuleBasedStateMachine):
             assert added is None
             return
         assert added.seq == room.append(text, at, person)
+        room.is_anns = dm
         if id:
             room.ids[id] = added.seq
 
@@ -109,14 +118,13 @@ class Verbs(RuleBasedStateMachine):
         self.add(key, "ben", None, text, datetime(2020, 1, 2, tzinfo=UTC))
         room = self.rooms[key]
         sent = self.store.add_response(key, reply(text, *["call"] * tool))
-        assert sent.seq == room.append(text, sent.at)
+        room.answered(sent)
         self.turns += 1
         if id not in room.ids:
             self.store.link(sent, id)
             room.ids[id] = sent.seq
         if tool:
-            result = self.store.add_tool_result(key, "call", "done")
-            assert result.seq == room.append(result.text, result.at)
+            room.answered(self.store.add_tool_result(key, "call", "done"))
 
     @rule(key=KEYS, text=WORDS)
     def chat(self, key, text):
@@ -124,6 +132,7 @@ class Verbs(RuleBasedStateMachine):
         for _ in range(4):
             self.add(key, "ben", None, text, datetime(2020, 1, 3, tzinfo=UTC))
         self.asked = key, self.rooms[key], self.rooms[key].visible[-1], self.store.context(key)
+        self.has_erased = False
 
     @rule(key=KEYS, text=WORDS, place=PLACES, forks=st.booleans())
     def take_back(self, key, text, place, forks):
@@ -144,11 +153,12 @@ class Verbs(RuleBasedStateMachine):
             (key, room, question, context), self.asked = self.asked, None
             sent = self.store.add_response(key, reply(text), context=context)
             self.turns += 1
-            if room is not self.rooms.get(key):
+            if room is not self.rooms.get(key) or (self.has_erased and not sent.seq):
                 assert sent.seq == 0
                 return
-            assert sent.seq == room.append(text, sent.at)
-            room.lines[-1].rewound = question.rewound and question in room.lines
+            room.answered(sent)
+            is_rewound = question.rewound and question in room.lines
+            room.lines[-1].rewound = is_rewound or question.seq <= room.hidden
 
     @rule(key=KEYS, place=PLACES)
     def rewind(self, key, place):
@@ -173,6 +183,7 @@ class Verbs(RuleBasedStateMachine):
         copy.lines = [replace(line) for line in room.visible if line.seq <= last.seq]
         copy.ids |= {id: seq for id, seq in room.ids.items() if seq in [x.seq for x in copy.lines]}
         copy.last, copy.is_anns, copy.owner = last.seq, key == "ann", copy.owner or room.owner
+        copy.authors = dict(room.authors)
         copy.active = datetime.now(UTC)
         assert self.store.fork(key, "copy", through=through).messages == len(copy.lines)
 
@@ -215,12 +226,12 @@ class Verbs(RuleBasedStateMachine):
 
     @rule(person=PEOPLE)
     def forget_person(self, person):
-        gone = 0
+        gone, self.has_erased = 0, True
         for key, room in list(self.rooms.items()):
-            is_private = person == "ann" and (key == "ann" or room.is_anns)
-            goes = is_private or room.owner == person
-            gone += room.erase(lambda line, goes=goes: goes or line.author_id == person)
-            if goes and room.owner in (None, person):
+            goes = (room.owner or (room.is_anns and "ann")) == person
+            lost = room.erase(lambda x, goes=goes: goes or person in (x.author_id, x.asker))
+            gone += lost
+            if goes or (lost and not (room.lines or room.owner)):
                 del self.rooms[key]
         assert self.store.forget(author_id=person, scrub=False).messages == gone
 
@@ -230,7 +241,7 @@ class Verbs(RuleBasedStateMachine):
 
     @rule(before=TIMES)
     def retain(self, before):
-        gone = 0
+        gone, self.has_erased = 0, True
         for room in self.rooms.values():
             gone += (lost := room.erase(lambda line: line.at < before))
             if not room.lines and (lost or room.active < before):
@@ -279,6 +290,6 @@ class Verbs(RuleBasedStateMachine):
 @pytest.mark.parametrize("runs", [2, pytest.param(12, marks=pytest.mark.slow)])
 def test_the_store_behaves_like_its_model(url, runs):
     bots = count()  # each run is another bot in the same database
-    run_state_machine_as_test(
-        lambda: Verbs(url, next(bots)), settings=settings(max_examples=runs, stateful_step_count=30)
-    )
+    # To shrink a failure would take minutes.
+    chosen = settings(max_examples=runs, stateful_step_count=30, phases=[Phase.generate])
+    run_state_machine_as_test(lambda: Verbs(url, next(bots)), settings=chosen)
