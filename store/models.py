@@ -295,6 +295,9 @@ class TurnRow(Model):
         Index("history_turns_by_message", "channel_id", "seq", unique=True),
         Index("history_turns_by_day", "day", "channel_id"),
         _partial_index(
+            "history_turns_by_guild", "guild_id", "channel_id", where="guild_id IS NOT NULL"
+        ),
+        _partial_index(
             "history_turns_by_author", "author_id", "called_at", where="author_id IS NOT NULL"
         ),
     )
@@ -330,6 +333,7 @@ class TurnRow(Model):
     dropped: Mapped[int | None]  # how many messages were left out
     context_tokens: Mapped[int | None]
     system_digest: Mapped[str | None]  # a short hash of the system prompt
+    guild_id: Mapped[str | None]  # NULL until its channel is gone, and can no longer tell
     # With these, regenerating the reply sends the same request.
     token_ratio: Mapped[float | None]
     summary_seq: Mapped[int | None]  # the `last_seq` of the summary shown. NULL: none was.

@@ -103,6 +103,7 @@ class LogLinker:
 
     def _begin(self, channel_id: int | None, start: Exchange | None) -> None:
         self._channel_id = channel_id
+        self._last_seq: int | None = None if start else 0
         self._visible = start or Exchange()
         self._all = replace(self._visible)  # with the rewound messages too
         # The question behind each recent platform id, call id, and context's last seq.
@@ -124,6 +125,11 @@ class LogLinker:
         role, at = row["role"], row["sent_at"]
         asked = answered = None
         exchanges = (self._all,) if row.get("rewound") else (self._all, self._visible)
+        follows_gap = self._last_seq not in (None, row["seq"] - 1)
+        self._last_seq = row["seq"]
+        if role == "assistant" and follows_gap and not (self._visible.open or row.get("rewound")):
+            for exchange in exchanges:
+                exchange.ask(Question(row["seq"] - 1, is_deleted=True), at)
         if role == "user":
             asked = Question(row["seq"], row.get("author_id"))
             for exchange in exchanges:

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from types import SimpleNamespace
 from typing import Any
 
 import sqlalchemy as sa
@@ -32,6 +33,7 @@ def upgrade() -> None:
     add_versions()
     index_user_messages()
     add_call_details()
+    add_guilds_of_calls()
     link_old_replies()
     add_facts()
     add_vectors()
@@ -46,6 +48,7 @@ def downgrade() -> None:
     expect_search_version(1)
     drop_vectors()
     drop_facts()
+    drop_guilds_of_calls()
     drop_call_details()
     op.drop_index("history_messages_user", "history_messages")
     drop_versions()
@@ -167,6 +170,23 @@ def drop_call_details() -> None:
         op.drop_column("history_turns", name)
 
 
+def add_guilds_of_calls() -> None:
+    op.add_column("history_turns", sa.Column("guild_id", sa.Text()))
+    has_guild = sa.text("guild_id IS NOT NULL")
+    op.create_index(
+        "history_turns_by_guild",
+        "history_turns",
+        ["guild_id", "channel_id"],
+        sqlite_where=has_guild,
+        postgresql_where=has_guild,
+    )
+
+
+def drop_guilds_of_calls() -> None:
+    op.drop_index("history_turns_by_guild", "history_turns")
+    op.drop_column("history_turns", "guild_id")
+
+
 def add_facts() -> None:
     op.create_table(
         "history_person_facts",
@@ -274,7 +294,8 @@ def views() -> dict[str, str]:
         """,
         # The question is looked up only for a call that answered someone without an id.
         "history_usage": f"""
-            SELECT t.bot, c.guild_id, c.key AS channel, t.seq, t.author_id,
+            SELECT t.bot, COALESCE(c.guild_id, t.guild_id) AS guild_id, c.key AS channel,
+                   t.seq, t.author_id,
                    t.provider, t.model, t.label,
                    t.input_tokens, t.cache_read_tokens, t.cache_write_tokens,
                    t.output_tokens, t.reasoning_tokens,
@@ -345,12 +366,16 @@ def link_old_replies() -> None:
         elif links:
             conn.exec_driver_sql(LINK_ONE, links)
     op.execute(LINK_TURNS)
+    op.execute(NAME_ASKERS)
 
 
 PAGE_OF_MESSAGES = sa.text("""
     SELECT channel_id, seq, role, message_id, reply_to, sent_at, after_seq, rewound,
-           blocks IS NOT NULL AS has_blocks
-    FROM history_messages WHERE (channel_id, seq) > (:channel_id, :seq)
+           blocks IS NOT NULL AS has_blocks, author_id, (
+               SELECT author_id FROM history_turns AS t
+               WHERE t.channel_id = m.channel_id AND t.seq = m.seq
+           ) AS payer_id
+    FROM history_messages AS m WHERE (channel_id, seq) > (:channel_id, :seq)
     ORDER BY channel_id, seq LIMIT 10000
 """)
 CALLS_OF_PAGE = sa.text("""
@@ -368,6 +393,20 @@ LINK_TURNS = """
     UPDATE history_turns SET question_seq = reply.question_seq FROM history_messages AS reply
     WHERE reply.channel_id = history_turns.channel_id AND reply.seq = history_turns.seq
         AND reply.question_seq IS NOT NULL
+"""
+# The author of a deleted question is whoever paid for an answer to it, or else the one person whose
+# lines were removed from that channel.
+NAME_ASKERS = """
+    UPDATE history_messages AS m SET asker_id = COALESCE(
+        (SELECT MIN(t.author_id) FROM history_messages AS answer JOIN history_turns AS t
+             ON t.channel_id = answer.channel_id AND t.seq = answer.seq
+         WHERE answer.channel_id = m.channel_id AND answer.question_seq = m.question_seq),
+        (SELECT NULLIF(past_author_id, '') FROM history_channels WHERE id = m.channel_id)
+    )
+    WHERE question_seq IS NOT NULL AND NOT EXISTS (
+        SELECT 1 FROM history_messages AS q
+        WHERE q.channel_id = m.channel_id AND q.seq = m.question_seq
+    )
 """
 
 
@@ -429,8 +468,14 @@ class OldLinker:
     def __init__(self) -> None:
         self.visible, self.all = OldExchange(), OldExchange()
         self.known: OrderedDict[tuple[str, Any], int | None] = OrderedDict()
+        self.last_seq, self.last_author = 0, None
 
     def link(self, row: Any, results: list[int | None] | None) -> int | None:
+        if row.role == "assistant" and row.seq > self.last_seq + 1:
+            self.follow_gap(row)
+        self.last_seq = row.seq
+        if row.role == "user":
+            self.last_author = row.author_id
         answered = self.answered(row) if row.role in ("assistant", "tool") else None
         for exchange in [self.all] if row.rewound else [self.all, self.visible]:
             exchange.follow(row, answered, bool(results))
@@ -441,6 +486,14 @@ class OldLinker:
         while len(self.known) > 10_000:
             self.known.popitem(last=False)
         return answered
+
+    def follow_gap(self, reply: Any) -> None:
+        """The gap was this reply's question, unless the reply can answer one that is still here."""
+        has_no_question = self.visible.open is None and not reply.rewound
+        if has_no_question or reply.payer_id not in (None, self.last_author):
+            deleted = SimpleNamespace(role="user", seq=reply.seq - 1, sent_at=reply.sent_at)
+            for exchange in (self.all, self.visible):
+                exchange.follow(deleted, None, False)
 
     def answered(self, row: Any) -> int | None:
         if ("result", row.seq) in self.known:

@@ -23,7 +23,8 @@ def delete(conn: Connection, bot: str, key: str) -> int:
     late.note_askers(conn, bot, _last_questions(conn, channel.id))
     late.expect(conn, bot, [channel])
     index.drop_channels(conn, [channel.id])
-    conn.execute(turns.update().filter_by(channel_id=channel.id).values(seq=None, message_id=None))
+    detached = {"seq": None, "message_id": None, "guild_id": channel.guild_id}
+    conn.execute(turns.update().filter_by(channel_id=channel.id).values(detached))
     directory.remove_channels(conn, [channel.id])
     rewriting.owe(conn)
     return gone

@@ -168,12 +168,12 @@ def _traces(
 ) -> dict[str, str]:
     """What a channel's own row has of a person's. `source` is their channel that it forks."""
     traces = {name: person for name in _MENTIONS if getattr(channel, name) == person}
-    if source:
-        traces["origin_key"] = source.key
+    if channel.origin_key and (source or traces.keys() & _INHERITED.values()):
+        traces["origin_key"] = channel.origin_key  # the key of their channel may hold their id
     for name, from_whom in _INHERITED.items():
         value, giver = getattr(channel, name), getattr(channel, from_whom)
-        # No giver is noted if the source became theirs later, or an earlier release made the fork.
-        is_the_sources = giver is None and source and value == getattr(source, name)
+        # They are not noted if the source became theirs later, or an earlier release made the fork.
+        is_the_sources = source and value == getattr(source, name)
         if value and (giver == person or is_the_sources):
             traces[name] = value
     return traces

@@ -60,8 +60,11 @@ def _conditions(wanted: Filter, table: Table, at: ColumnElement[Any]) -> list[Co
     if wanted.author_id:
         found.append(table.c.author_id == wanted.author_id)
     if wanted.guild_id:
-        in_guild = select(channels.c.id).where(channels.c.guild_id == wanted.guild_id)
-        found.append(table.c.channel_id.in_(in_guild))
+        in_guild = select(channels.c.id).filter_by(guild_id=wanted.guild_id)
+        deleted = select(turns.c.channel_id).filter_by(guild_id=wanted.guild_id).correlate(None)
+        found.append(
+            table.c.channel_id.in_(in_guild.union(deleted) if table is turns else in_guild)
+        )
     if wanted.since:
         found.append(at >= wanted.since)
         if not (wanted.author_id or wanted.channel):  # or their narrower index might go unused

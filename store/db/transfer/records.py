@@ -159,6 +159,7 @@ KINDS = {
         seq=_whole,
         message_id=_text,
         author_id=_text,
+        guild_id=_text,
         called_at=_time,
         provider=_text,
         model=_text,
