@@ -10,6 +10,7 @@ from store import inputs, providers, tokens
 from store.sizes import body_tokens
 from store.values import Id, Message, MessageDraft, ModelCall, ParsedMessage
 
+Transcript = list[tuple[ParsedMessage, ModelCall | None]]
 _SHORT = 20_000
 
 
@@ -61,19 +62,32 @@ def read_all(
         if is_stored:
             found += (
                 (
-                    providers.read_content(m.role, m.content),
+                    providers.read_content(m.role, m.content, stored_as=m.format),
                     {"author": m.author, "author_id": _author(m, author_id), "at": m.at},
                 )
                 for m in run
             )
         else:
             said = providers.read_transcript(list(run), format)
-            for body, turn in said:
+            for body, turn in _with_prompts_joined(said):
                 author = author_id if body.role == "user" else None
                 found.append((body, {"at": now, "turn": turn, "author_id": author}))
     return [
         (body, more) for body, more in found if more.get("turn") or not providers.is_blank(body)
     ]
+
+
+def _with_prompts_joined(said: Transcript) -> Transcript:
+    """System messages in a row all apply to a request, but a channel has only its latest prompt."""
+    found: Transcript = []
+    for are_prompts, run in groupby(said, lambda each: each[0].role == "system"):
+        listed = list(run)
+        texts = [body.text for body, _ in listed if body.text]
+        if are_prompts and len(texts) > 1:
+            joined = providers.read_content("system", "\n\n".join(texts))
+            listed = [(joined, None), *(each for each in listed if not each[0].text)]
+        found += listed
+    return found
 
 
 def _author(message: Message, default: str | None) -> str | None:

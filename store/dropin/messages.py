@@ -21,7 +21,6 @@ from store.dropin.ledger import Ledger
 from store.errors import InvalidInputError
 from store.providers import anthropic
 from store.providers.anthropic import verbatim
-from store.providers.requests import prefixes
 from store.providers.usage import counts_of
 from store.sync import SyncHistoryStore
 from store.values import Block, Content, Id, MessageDraft, ModelCall
@@ -133,7 +132,7 @@ class MessageHistory:
         [draft] = batch
         lock_channel(conn, bot, self.channel)
         ledger = self._load(conn)
-        if prefixes.holds_thinking({"content": draft.body.blocks or []}):
+        if any(map(anthropic.PROVIDER.is_thinking, draft.body.blocks or [])):
             request = Request(system=self.system, tools=self.tools)
             draft.fingerprint = sent or replay.sendable(ledger, request)[1]
         [stored] = appends.append(conn, bot, batch)
@@ -169,5 +168,5 @@ def _read_usage(usage: Any, model: str) -> ModelCall:
             name: getattr(usage, name) for name in _USAGE_FIELDS if hasattr(usage, name)
         } or None
     turn = providers.read_usage(usage, model)
-    turn.provider = anthropic.FORMAT
+    turn.provider = anthropic.PROVIDER.host
     return turn

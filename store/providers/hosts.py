@@ -27,6 +27,17 @@ _OWN_USAGE_FIELDS = {
 _ID_PREFIXES = {"gen-": "openrouter", "msg_bdrk_": "bedrock", "msg_vrtx_": "vertex"}
 # In all three of its APIs. OpenAI's ids have another length, and other servers' are hexadecimal.
 _LLAMA_SERVER_ID = re.compile(r"(chatcmpl-|resp_)(?=.*[A-Z])[a-zA-Z0-9]{32}")
+_DOMAINS = {
+    "api.cerebras.ai": "cerebras",
+    "api.deepseek.com": "deepseek",
+    "api.fireworks.ai": "fireworks",
+    "api.groq.com": "groq",
+    "api.mistral.ai": "mistral",
+    "api.together.xyz": "together",
+    "api.x.ai": "xai",
+    "openai.azure.com": "azure",
+    "openrouter.ai": "openrouter",
+}
 # LangChain's and pydantic-ai's names for a host, where they differ from ours.
 _ALSO_CALLED = {
     "azure": ("azure_openai", "azure_ai"),
@@ -45,6 +56,7 @@ _BEDROCK_NAME = re.compile(
     r"^arn:aws|^([a-z-]+\.)?(ai21|amazon|anthropic|cohere|deepseek|google|meta|minimax|mistral"
     r"|moonshot(ai)?|nvidia|openai|qwen|writer|zai)\.[a-z]"
 )
+_SERVER = re.compile(r"https?://([\w.-]+)")
 _GROQ_NAME = re.compile(r"^llama-[\w.-]+-(versatile|instant|specdec)$")
 
 
@@ -73,6 +85,13 @@ def named(name: object) -> str:
     given = name.lower() if isinstance(name, str) else ""
     spelt = given.replace("-", "_")
     return next((host for host, others in _ALSO_CALLED.items() if spelt in others), given)
+
+
+def at_address(url: object) -> str | None:
+    """The host behind a client's base URL. A framework drops the fields that would show it."""
+    server = _SERVER.match(str(url))
+    name = f".{server[1].lower()}" if server else ""
+    return next((host for domain, host in _DOMAINS.items() if name.endswith(f".{domain}")), None)
 
 
 def of_usage(raw: Block) -> str | None:

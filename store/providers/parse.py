@@ -63,8 +63,14 @@ def is_blank(body: ParsedMessage) -> bool:
     )
 
 
-def read_content(role: Role, content: object, format: str | None = None) -> ParsedMessage:
-    """Text, or a list of one provider's blocks."""
+def read_content(
+    role: Role, content: object, format: str | None = None, *, stored_as: str | None = None
+) -> ParsedMessage:
+    """Text, or a list of one provider's blocks.
+
+    `stored_as` is the format of the message that this replaces or copies. It decides for blocks of
+    unknown types.
+    """
     stated = _stated(format)
     if isinstance(content, str):
         return ParsedMessage(role, inputs.clean(inputs.within_size(content, "content")))
@@ -77,7 +83,10 @@ def read_content(role: Role, content: object, format: str | None = None) -> Pars
     blocks = blocks_in(_plain(content, "content"), "content")
     if role == "assistant":
         blocks = without_parsed(blocks)
-    return _body(RawMessage(role, blocks, _format_of(blocks, stated, stated).stored))
+    if stored_as and not any(f.knows_block(b) for f in registry.BLOCK_FORMATS for b in blocks):
+        return _body(RawMessage(role, blocks, stored_as))
+    usual = registry.of_stored(stored_as) if stored_as else stated
+    return _body(RawMessage(role, blocks, _format_of(blocks, usual, stated).stored))
 
 
 def _in_framework(role: Role, content: list[Any], framework: Framework) -> ParsedMessage:
@@ -280,7 +289,7 @@ def _is_content(values: list[Any]) -> bool:
 
 
 def _format_of(
-    blocks: list[Block], usual: WireFormat | None, stated: WireFormat | None
+    blocks: list[Block], usual: BlockFormat | None, stated: WireFormat | None
 ) -> BlockFormat:
     """The format that knows the most of these blocks. The rest may be of types new to us."""
     known = {format.name: [*map(format.knows_block, blocks)] for format in registry.BLOCK_FORMATS}

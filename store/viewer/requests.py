@@ -2,34 +2,25 @@
 
 import base64
 import json
-from collections.abc import Callable
 from typing import Any
 
 from starlette.responses import Response
 
-from store.context.view import Context
 from store.errors import BudgetError
+from store.providers import registry
 from store.viewer.visits import Visit
 
 _BUDGET = 8000
 _LONGEST_WORD = 400  # anything longer with no space in it is an attachment or a signature
 
-# Each format's name, its renderer, and whether the system prompt is passed beside the messages.
-_FORMATS: dict[str, tuple[str, Callable[[Context], list[Any]], bool]] = {
-    "openai": ("OpenAI Chat Completions", Context.for_openai, False),
-    "responses": ("OpenAI Responses", Context.for_responses, False),
-    "anthropic": ("Anthropic Messages", Context.for_anthropic, True),
-    "gemini": ("Gemini", Context.for_gemini, True),
-    "bedrock": ("Bedrock Converse", Context.for_bedrock, True),
-    "ollama": ("Ollama", Context.for_ollama, False),
-}
+# The most widely spoken format is the default, and so comes first.
+_FORMATS = {each.name: each for each in (registry.USUAL_MESSAGES, *registry.PROVIDERS)}
 
 
 def request(visit: Visit) -> Response:
     channel = visit.channel()
     format = visit.choice("format", list(_FORMATS))
     budget = visit.number("max_tokens", 1) or _BUDGET
-    _, render, system_apart = _FORMATS[format]
     shown: dict[str, object] = {"context": None, "problem": None}
     try:
         history = visit.stores.of(channel.bot)
@@ -37,7 +28,8 @@ def request(visit: Visit) -> Response:
     except BudgetError as error:
         shown["problem"] = str(error)
     else:
-        sent, system = render(context), context.system if system_apart else None
+        sent = getattr(context, f"for_{format}")()
+        system = context.system if _FORMATS[format].system_apart else None
         if visit.text("download"):
             body = ({"system": system} if system else {}) | {"messages": sent}
             text = json.dumps(body, indent=2, ensure_ascii=False, default=_base64)
@@ -47,7 +39,7 @@ def request(visit: Visit) -> Response:
         "request",
         channel=channel,
         format=format,
-        formats={key: name for key, (name, *_) in _FORMATS.items()},
+        formats={name: provider.title for name, provider in _FORMATS.items()},
         budget=budget,
         **shown,
     )

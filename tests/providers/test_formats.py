@@ -285,3 +285,44 @@ async def test_an_mcp_result_may_have_no_content_or_the_sdks_own_names(memory, r
     await memory.add_response("c", wire.response("openai", "Looking.", [CALL]))
     await memory.add_tool_result("c", "call_1", result)
     assert (await memory.context("c")).for_openai()[-1]["content"] == shown
+
+
+def scribble_on(value):
+    for each in list(rules.dicts_in(value, skip=())):
+        each["scribble"] = True
+        for item in each.values():
+            if isinstance(item, list):
+                item.append({})
+
+
+@pytest.mark.parametrize("format", rules.FORMATS)
+async def test_changing_what_a_renderer_gave_leaves_the_context_as_it_was(memory, format):
+    await memory.add_messages("c", [wire.picture(format)])
+    reply = wire.response(format, "Hm", [CALL], seal="U0VBTA==")
+    await memory.add_response("c", reply, context=await memory.context("c"))
+    await memory.add_tool_result("c", "call_1", wire.picture("anthropic")["content"])
+    context = await memory.context("c")
+    before = wire.rendered(context), repr(context.messages)
+    for name in rules.FORMATS:
+        scribble_on(getattr(context, f"for_{name}")())
+    assert (wire.rendered(context), repr(context.messages)) == before
+
+
+@pytest.mark.parametrize(
+    ("format", "block"),
+    [
+        ("anthropic", {"type": "hologram", "size": 1}),
+        ("responses", {"type": "hologram", "size": 1}),
+        ("openai", {"type": "hologram", "size": 1}),
+        ("gemini", {"hologram": {}, "size": 1}),
+        ("bedrock", {"size": 1}),
+    ],
+)
+async def test_a_block_of_an_unknown_type_goes_back_through_edit_and_add_messages(
+    history, format, block
+):
+    stored = await history.add("c", [block], format=format)
+    assert await history.edit("c", stored, [block | {"size": 2}])
+    [copy] = await history.add_messages("d", await history.recent("c"))
+    assert (copy.content, copy.format) == ([block | {"size": 2}], stored.format)
+    assert '"size": 2' in wire.rendered(await history.context("d"))[format]

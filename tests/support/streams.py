@@ -3,6 +3,7 @@
 Each says "Let me look." and calls `look(city="Oslo")`, with 10 tokens in and 5 out.
 """
 
+from store.providers.streams import Assembly
 from tests.support.events import events_of
 from tests.support.model_server import (
     anthropic_reply,
@@ -176,3 +177,16 @@ REPLIES = {
     "bedrock": _bedrock(),
     "ollama": _ollama(),
 }
+
+
+def assembled(events, format=None):
+    assembly = Assembly(format)
+    for event in events:
+        assembly.add(event)
+    return assembly
+
+
+def blocks_of_stream(events):
+    assembly = assembled(events)
+    assert assembly.finished
+    return assembly.whole()[0].blocks

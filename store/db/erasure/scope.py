@@ -58,8 +58,9 @@ def _is_in_force(before: datetime) -> ColumnElement[bool]:
         return func.coalesce(last.scalar_subquery(), 0)
 
     reset_seq = select(channel.c.reset_seq).where(channel.c.id == messages.c.channel_id)
+    is_prompt = (other.c.role == IS_SYSTEM.right) & (other.c.text != "")
     return and_(
-        messages.c.seq == newest(other.c.role == IS_SYSTEM.right, other.c.rewound.is_(None)),
+        messages.c.seq == newest(is_prompt, other.c.rewound.is_(None)),
         messages.c.seq > reset_seq.correlate(messages).scalar_subquery(),
         newest(other.c.role != "system", _time(other) >= before) > 0,
     )

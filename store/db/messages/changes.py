@@ -168,7 +168,7 @@ def _is_unchanged_piece(conn: Connection, row: Row[Any], new: ParsedMessage) -> 
 
 
 def _new_body(row: Row[Any], content: object) -> ParsedMessage:
-    body = providers.read_content(row.role, content)
+    body = providers.read_content(row.role, content, stored_as=row.format)
     results = calls.results_of(row)
     if row.role == "tool" and not body.results:
         if len(results) != 1:

@@ -3,7 +3,6 @@
 from store.providers.anthropic import parse, render, rules, stream, usage
 from store.providers.interface import Provider
 
-FORMAT = parse.FORMAT
 PROVIDER = Provider(
     name=parse.FORMAT,
     stored=parse.FORMAT,

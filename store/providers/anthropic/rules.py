@@ -9,8 +9,15 @@ from store.providers.requests.rules import (
     TEXT_ONLY,
     UNKNOWN_IMAGE,
     MediaLimits,
+    RuleRow,
     Rules,
     RuleTable,
+)
+
+# The Claude models with a context of a million tokens, on any host.
+LONG_PDFS: RuleRow = (
+    r"claude-(fable|mythos|(opus|sonnet)-4[-.][6-9](?!\d)|(opus|sonnet|haiku)-[5-9])",
+    {"pdf_pages": 600},
 )
 
 RULES = RuleTable(
@@ -28,5 +35,5 @@ RULES = RuleTable(
     ),
     serves="claude",
     models=templates.TEMPLATES,
-    media=[("deepseek", TEXT_ONLY)],
+    media=[("deepseek", TEXT_ONLY), LONG_PDFS],
 )

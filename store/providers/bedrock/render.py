@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, assert_never
 
 from store.providers.bedrock.parse import BINARY, MEDIA_KINDS, block_kind, is_thinking, read_block
@@ -41,6 +41,7 @@ else:
     BedrockMessage = dict[str, Any]
 
 _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9()\[\]-]+")
+_NOT_BEFORE_POINTS = {"document", "video", "reasoningContent"}
 _DOCUMENT = "[A document is attached.]"
 
 
@@ -70,16 +71,22 @@ def render(entries: list[Entry], target: Target, rules: Rules) -> list[Block]:
     messages = prefixes.with_valid_thinking(messages, made_after, target, is_thinking)
     if target.cache:
         places = prefixes.marker_places(
-            messages, transient, rules.cache_markers, target, _can_precede
+            messages, transient, rules.cache_markers, target, _may_precede_point(messages, rules)
         )
         for number, index in places:
             messages[number]["content"].insert(index + 1, {"cachePoint": {"type": "default"}})
     return messages
 
 
-def _can_precede(block: Block) -> bool:
-    """Whether a cache point may come right after this."""
-    return not block.keys() & {"document", "video", "reasoningContent"}
+def _may_precede_point(messages: list[Block], rules: Rules) -> Callable[[Block], bool]:
+    """A test of whether a cache point may come right after a block of these messages."""
+    barred = {
+        id(block)
+        for message in ([] if rules.marks_tool_turns else messages)
+        if any(block.keys() & {"toolUse", "toolResult"} for block in message["content"])
+        for block in message["content"]
+    }
+    return lambda block: id(block) not in barred and _NOT_BEFORE_POINTS.isdisjoint(block)
 
 
 class _Writer:

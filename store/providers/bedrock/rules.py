@@ -1,5 +1,6 @@
 """What Converse accepts, which differs for each maker's models."""
 
+from store.providers.anthropic.rules import LONG_PDFS
 from store.providers.families import FAMILIES, any_of
 from store.providers.parts import FilePart, ImagePart, TextPart
 from store.providers.requests.rules import (
@@ -48,12 +49,14 @@ RULES = RuleTable(
         # Some of Mistral's models refuse even the ids that Bedrock gave their own calls.
         (FAMILIES["mistral"], {"ids": r"[a-zA-Z0-9]{9}"}),
         (FAMILIES["nova"], {"in_results": (ImagePart,), "after_results": ANY_KIND}),
+        (FAMILIES["nova"], {"marks_tool_turns": False}),
         (r"claude-(v2|instant|3-(haiku|sonnet|opus|5-sonnet))", {"cache_markers": 0}),
     ],
     media=[
         (FAMILIES["nova"], {"file_types": _DOCUMENTS | VIDEO}),
         (r"deepseek|gpt-oss|llama3-[13]|claude-(v2|instant)", {"image_types": NO_TYPES}),
         (FAMILIES["claude"], {"own_files": ()}),
+        LONG_PDFS,
         ("nova-micro", TEXT_ONLY),
         (r"openai\.gpt-[5-9]|qwen3-vl", {"file_types": NO_TYPES}),
     ],

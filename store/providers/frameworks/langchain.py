@@ -43,6 +43,7 @@ THOUGHTS = (
     "reasoning",
     "reasoning_content",
 )  # the types of block that hold thinking
+HOST = "history_store_host"  # in a reply's metadata, where the middleware knows who ran the call
 OPTIONS = ("detail", "citations", "title", "context")  # of an attachment
 _ROLES: dict[str, Role] = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 _SYNONYMS = {"user": "human", "assistant": "ai", "developer": "system", "function": "tool"}
@@ -140,7 +141,12 @@ def _read_response(message: Block) -> RawReply:
     report = about | {"usage": usage, "output": fields["content"]}
     model = about.get("model_name") or about.get("model") or about.get("model_id")
     return RawReply(
-        said, model, stop, about.get("id"), hosts.named(about.get("model_provider")), report
+        said,
+        model,
+        stop,
+        about.get("id"),
+        hosts.named(about.get(HOST) or about.get("model_provider")),
+        report,
     )
 
 

@@ -140,6 +140,8 @@ def _read_response(message: Block) -> RawReply:
     id = message.get("provider_response_id") or message.get("vendor_id")
     report = {"id": id, "usage": _usage(message, details)}
     host = hosts.named(message.get("pricing_provider") or message.get("provider_name"))
+    if host == hosts.UNKNOWN:
+        host = hosts.at_address(message.get("provider_url")) or host
     return RawReply(said, message.get("model_name"), stop, id, host, report)
 
 

@@ -20,7 +20,7 @@ class OllamaAssembler(Assembler):
         for key in ("content", "thinking", "tool_calls", "images"):
             if piece.get(key):
                 extend(self._message, key, piece[key])
-        self.text = self._message["content"]
+        self.text += piece.get("content") or ""
         self.finished = bool(event.get("done"))
 
     def response(self) -> Block:

@@ -63,6 +63,8 @@ STOPS: dict[str, StopReason] = {
 def knows_block(block: Block) -> bool:
     if "type" not in block:
         return "role" in block and "phase" not in block  # a whole message, as it is stored
+    if block["type"] == "input_audio":
+        return "input_audio" in block  # another API has the type too, with other fields
     is_mistrals = block["type"] == "thinking" and isinstance(block.get("thinking"), list)
     return block["type"] in ("text", "refusal", "image_url", *_FILES) or is_mistrals
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from store.providers.anthropic.rules import LONG_PDFS
 from store.providers.families import FAMILIES, any_of, whole_word
 from store.providers.parts import FilePart
 from store.providers.requests import templates
@@ -73,6 +74,7 @@ RULES = RuleTable(
         (FAMILIES["grok"], {"image_types": frozenset({"image/png", "image/jpeg"})}),
         (FAMILIES["claude"], {"file_types": PDFS, "own_files": (), "image_bytes": 3_750_000}),
         (FAMILIES["claude"], {"images": 100, "many_images": 20, "request_bytes": 32 * MB}),
+        LONG_PDFS,
         (FAMILIES["gemini"], {"image_bytes": 7 * MB, "request_bytes": 20 * MB}),
         (r"gpt-3\.5|gpt-oss|o[13]-mini|llama-?3(\.[13])?-|deepseek-(chat|r|v3)", TEXT_ONLY),
     ],

@@ -39,9 +39,9 @@ if TYPE_CHECKING:
 else:
     ResponsesItem = dict[str, Any]
 
-# What applications and the Agents SDK add to items, and the id that the SDK gives those with none.
-_NOT_SENT = ("metadata", "provider_data")
-_NO_ID = "__fake_id__"
+# What applications, the Agents SDK and responses add to an item, and a request may not hold.
+_NOT_SENT = ("metadata", "provider_data", "created_by")
+_NO_ID = "__fake_id__"  # what the Agents SDK gives an item that has none
 _MESSAGE_FIELDS = ("id", "type", "role", "status", "content", "phase")
 _CONTAINER_LIFE = timedelta(minutes=20)
 
@@ -62,8 +62,11 @@ def render(entries: list[Entry], target: Target, _rules: Rules) -> list[Block]:
                 rendered.append(_item(part))
             for result in entry.results:
                 index, call = calls[result.id]
+                if result.running and rendered[index].get("async"):
+                    continue  # this API alone lets such a call stay open
                 rendered[index], output = _answered(rendered[index], call, result)
-                rendered.append(output)
+                caller = rendered[index].get("caller")
+                rendered.append(output | {"caller": caller} if caller else output)
     return rendered
 
 
@@ -84,16 +87,20 @@ def _has_container(part: Part) -> bool:
     return False
 
 
+def _as_input(item: Block) -> Block:
+    """Without the fields that a request may not hold. A shell's output has some inside it too."""
+    kept = {k: v for k, v in item.items() if k not in _NOT_SENT and (k, v) != ("id", _NO_ID)}
+    if item.get("type") == "shell_call_output" and isinstance(item.get("output"), list):
+        kept["output"] = [_as_input(b) if isinstance(b, dict) else b for b in item["output"]]
+    return kept
+
+
 def _item(part: Part) -> Block:
-    raw = part.raw and {
-        key: value
-        for key, value in part.raw.items()
-        if key not in _NOT_SENT and (key, value) != ("id", _NO_ID)
-    }
+    raw = _as_input(part.raw or {})
     if isinstance(part, CallPart):
         if raw and raw["type"] != "function_call":
             return raw | {"call_id": part.id} | ({"name": part.name} if "name" in raw else {})
-        return (raw or {}) | _function_call(part)
+        return raw | _function_call(part)
     if raw and not isinstance(part, TextPart):
         return raw
     text = text_of(part)
@@ -123,9 +130,9 @@ def _function_call(call: CallPart) -> Block:
 
 def _answered(item: Block, call: CallPart, result: ResultPart) -> tuple[Block, Block]:
     """A call's item and its output, of types that match."""
-    raw = result.raw or {}
+    raw = _as_input(result.raw or {})
     if item["type"] not in CALLERS_OWN:
-        if raw and raw["type"] != "function_call_output" and _is_intact(result, raw):
+        if raw and raw["type"] != "function_call_output" and _is_intact(result):
             return item, _with_screenshot(raw, result) | {"call_id": result.id}
         if item["type"] == "tool_search_call" and result.is_error:
             nothing = {"type": "tool_search_output", "execution": "client", "tools": []}
@@ -140,11 +147,10 @@ def _answered(item: Block, call: CallPart, result: ResultPart) -> tuple[Block, B
     return item, output
 
 
-def _is_intact(result: ResultPart, raw: Block) -> bool:
+def _is_intact(result: ResultPart) -> bool:
     """Whether a result has all its parts. Its screenshot may have been shrunk."""
-    return [(type(p), text_of(p)) for p in read_output(raw)] == [
-        (type(p), text_of(p)) for p in result.parts
-    ]
+    stored, shown = read_output(result.raw or {}), result.parts
+    return [(type(p), text_of(p)) for p in stored] == [(type(p), text_of(p)) for p in shown]
 
 
 def _with_screenshot(raw: Block, result: ResultPart) -> Block:

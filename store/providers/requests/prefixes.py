@@ -150,9 +150,3 @@ def _last_place(messages: Sequence[Block], skip: int, suits: BlockTest) -> tuple
         if suits(messages[number]["content"][index]):
             return number, index
     return None
-
-
-def holds_thinking(message: Block) -> bool:
-    return any(
-        block.get("type") in ("thinking", "redacted_thinking") for block in message["content"]
-    )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from store.providers import registry
 from store.providers.entries import Entry, Target
@@ -17,7 +18,16 @@ from store.values import Block, ModelCall
 
 def render(name: str, entries: Sequence[Entry], target: Target) -> list[Block]:
     provider, entries, target, rules = prepared(name, entries, target)
-    return provider.render(entries, target, rules)
+    messages = provider.render(entries, target, rules)
+    # Stored blocks are shared with the context, and a caller may change what it is given.
+    return messages if all(entry.plain for entry in entries) else [*map(_copied, messages)]
+
+
+def _copied(value: Any) -> Any:
+    """`copy.deepcopy` takes several times as long."""
+    if isinstance(value, dict):
+        return {key: item if type(item) is str else _copied(item) for key, item in value.items()}
+    return [*map(_copied, value)] if isinstance(value, list) else value
 
 
 def prepared(

@@ -88,6 +88,7 @@ class Rules:
     needs_reasoning: bool = False  # whether a message with calls must have some
     needs_signature: bool = False  # whether a message's first call must be signed
     cache_markers: int = 4  # the most in one request
+    marks_tool_turns: bool = True  # whether a message with a call or a result may hold a marker
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,13 @@
 """From a provider's stream of events to the reply that is stored."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
 from store import inputs, providers
-from store.errors import InvalidInputError
+from store.errors import HistoryError, InvalidInputError
 from store.providers import registry, usage
 from store.providers.assembler import Assembler
 from store.providers.interface import WireFormat
@@ -39,6 +40,10 @@ class Assembly:
         return self._assembler is not None and not self.broken and self._assembler.has_finished()
 
     def add(self, event: Any) -> None:
+        with _refusing_malformed():
+            self._add(event)
+
+    def _add(self, event: Any) -> None:
         if any(each.assembler.recognises(event) for each in registry.FRAMEWORKS):
             self._assembler = self._assembler or self._recognise(event, registry.FRAMEWORKS)
         elif (event := _fields(event)) is None:
@@ -47,14 +52,8 @@ class Assembly:
             self.broken = True
         else:
             self._assembler = self._assembler or self._recognise(event, registry.PROVIDERS)
-        if self._assembler and self._format:
-            try:
-                self._assembler.add(event)
-            except (AttributeError, LookupError, TypeError) as error:
-                raise InvalidInputError(
-                    f"An event of this {self._format.name} stream lacks a field, or has one of the "
-                    "wrong type. Pass the provider's events unchanged, and all of them."
-                ) from error
+        if self._assembler:
+            self._assembler.add(event)
 
     def _recognise(self, event: Any, among: Iterable[WireFormat]) -> Assembler:
         for format in among:
@@ -66,7 +65,8 @@ class Assembly:
     def whole(self) -> tuple[ParsedMessage, ModelCall]:
         """A finished reply, read just as the same response is without streaming."""
         assert self._assembler and self._format
-        response = self._assembler.response()
+        with _refusing_malformed():
+            response = self._assembler.response()
         return providers.read_response(
             response, format=self._format.name, model=self._model, whole=True
         )
@@ -75,13 +75,29 @@ class Assembly:
         """An unfinished reply: only its text, since half a call or thought cannot be sent back."""
         assert self._assembler and self._format
         try:
-            reply = self._assembler.reply_so_far()
+            with _refusing_malformed():
+                reply = self._assembler.reply_so_far()
+            report = inputs.plain(reply.report or {}, "The stream", binary=registry.BINARY)
             model, host = reply.model or self._model, reply.host or self._format.host
-            turn, id = usage.of_response(reply.report or {}, model, host), reply.id
+            turn, id = usage.of_response(report, model, host), reply.id
         except InvalidInputError:  # the text is worth more than a count that makes no sense
             turn, id = usage.read(None, self._model, self._format.host), None
         turn.stop_reason, turn.response_id = "interrupted", response_id(id)
         return providers.read_content("assistant", self.text), turn
+
+
+@contextmanager
+def _refusing_malformed() -> Iterator[None]:
+    """Assemblers trust the shape of an event. This is where that trust fails with our error."""
+    try:
+        yield
+    except HistoryError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+        raise InvalidInputError(
+            "An event of this stream lacks a field, or has one of the wrong type. Pass the "
+            "provider's events unchanged, and all of them."
+        ) from error
 
 
 def _fields(event: Any) -> Block | None:

@@ -1,32 +1,18 @@
 """Assembling streams: the ways in which real servers differ."""
 
+from functools import reduce
+
 import pytest
 
 from store import InvalidInputError
-from store.providers.streams import Assembly
-from tests.support.model_server import chat_call
+from tests.support.model_server import model_output
 from tests.support.streams import (
     REPLIES,
     TEXT,
-    anthropic_block,
-    anthropic_events,
+    assembled,
     bedrock_delta,
     chunk,
-    gemini_chunk,
 )
-
-
-def assembled(events, format=None):
-    assembly = Assembly(format)
-    for event in events:
-        assembly.add(event)
-    return assembly
-
-
-def blocks(events):
-    assembly = assembled(events)
-    assert assembly.finished
-    return assembly.whole()[0].blocks
 
 
 @pytest.mark.parametrize("format", REPLIES)
@@ -39,48 +25,6 @@ def test_a_stream_cut_before_its_stop_reason_keeps_only_its_text(format):
         assert not assembly.finished
         assert (body.text, body.blocks, turn.stop_reason) == (assembly.text, None, "interrupted")
     assert body.text == TEXT
-
-
-@pytest.mark.parametrize(
-    "pieces",
-    [
-        [chat_call("a"), chat_call("b")],
-        [{"index": 0} | chat_call("a"), {"index": 0} | chat_call("b")],
-        [
-            {"index": 0} | chat_call("a", arguments="{"),
-            {"index": 1} | chat_call("b", "lo", ""),
-            {"index": 0} | chat_call("a", arguments="}"),
-            {"index": 1, "id": None, "function": {"name": "ok", "arguments": "{}"}},
-        ],
-    ],
-    ids=["no index", "one index", "interleaved and repeated"],
-)
-def test_parallel_chat_calls_are_kept_apart(pieces):
-    [message] = blocks([*(chunk(tool_calls=[piece]) for piece in pieces), chunk("tool_calls")])
-    assert message["tool_calls"] == [chat_call("a"), chat_call("b")]
-
-
-def test_reasoning_in_chat_chunks_is_joined_and_is_not_text():
-    detail = {"type": "reasoning.text", "index": 0, "format": "f"}
-    sealed = {"type": "reasoning.encrypted", "index": 0, "data": "x"}
-    events = [
-        chunk(reasoning="Hm", reasoning_details=[detail | {"text": "Hm"}]),
-        chunk(reasoning="m.", reasoning_details=[detail | {"text": "m.", "signature": "s"}]),
-        chunk("stop", content="Yes", reasoning_details=[sealed, sealed]),
-    ]
-    [message] = blocks(events)
-    assert (assembled(events).text, message["reasoning"]) == ("Yes", "Hmm.")
-    joined = detail | {"text": "Hmm.", "signature": "s"}
-    assert message["reasoning_details"] == [joined, sealed, sealed]
-
-
-def test_mistrals_lists_of_thoughts_are_joined():
-    def thought(text):
-        return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
-
-    pieces = [[thought("Hm")], [thought("m.")], "Ye", "s"]
-    [message] = blocks([*(chunk(content=piece) for piece in pieces), chunk("stop")])
-    assert message["content"] == [thought("Hmm."), {"type": "text", "text": "Yes"}]
 
 
 def test_only_the_first_choice_is_the_reply():
@@ -101,52 +45,6 @@ def test_a_stream_that_reports_an_error_is_not_finished(events):
     assert not assembled(events).finished
 
 
-def test_anthropic_arguments_that_the_limit_cut_off_are_an_empty_object():
-    call = {"type": "tool_use", "id": "a", "name": "look", "input": {}}
-    cut = anthropic_block(0, call, {"type": "input_json_delta", "partial_json": '{"a": "on'})
-    assert blocks(anthropic_events(cut, stop_reason="max_tokens")) == [call]
-
-
-def test_a_block_that_anthropic_withdraws_is_left_out():
-    call = {"type": "tool_use", "id": "a", "name": "look", "input": {}}
-    withdrawn = anthropic_block(0, call, {"type": "input_json_delta", "partial_json": "{}"})
-    withdrawn[-1]["incomplete"] = True
-    fallback = {"type": "fallback", "to": {"model": "other"}}
-    body, turn = assembled(anthropic_events(withdrawn, anthropic_block(0, fallback))).whole()
-    assert (body.blocks, turn.usage.model) == ([fallback], "other")
-
-
-def test_geminis_signature_joins_the_text_that_it_follows():
-    signature = {"thoughtSignature": "c2lnbmVk"}
-    parts = [{"text": "Ye"}, {"text": "s"}, {"text": ""} | signature]
-    streamed = blocks([*map(gemini_chunk, parts), gemini_chunk(finishReason="STOP")])
-    assert streamed == blocks([gemini_chunk({"text": "Yes"} | signature, finishReason="STOP")])
-
-
-def test_only_the_last_answer_is_kept_when_geminis_sdk_runs_the_functions():
-    answer = gemini_chunk({"text": "Sunny."}, finishReason="STOP") | {"responseId": "r2"}
-    assert blocks([*REPLIES["gemini"][0], answer]) == blocks([answer])
-
-
-def test_arguments_that_vertex_streams_are_put_together():
-    def piece(path, **value):
-        return {"partialArgs": [{"jsonPath": path} | value], "willContinue": True}
-
-    calls = [
-        {"name": "look", "willContinue": True},
-        piece("$.city", stringValue="Os"),
-        piece("$.city", stringValue="lo"),
-        piece("$.days[0].hour", numberValue=0),
-        piece("$.days[1]", boolValue=True),
-        {},
-    ]
-    events = [gemini_chunk({"functionCall": call}) for call in calls]
-    whole = {"name": "look", "args": {"city": "Oslo", "days": [{"hour": 0}, True]}}
-    assert blocks([*events, gemini_chunk(finishReason="STOP")]) == blocks(
-        [gemini_chunk({"functionCall": whole}, finishReason="STOP")]
-    )
-
-
 @pytest.mark.parametrize(
     ("events", "format"),
     [
@@ -163,13 +61,6 @@ def test_what_is_no_stream_is_refused(events, format):
         assembled(events, format)
 
 
-def test_a_call_whose_pieces_each_have_a_new_id_is_one_call():
-    first = chunk(tool_calls=[{"index": 0} | chat_call("a", arguments='{"n"')])
-    second = chunk(tool_calls=[{"index": 0, "id": "b", "function": {"arguments": ":1}"}}])
-    [message] = blocks([first, second, chunk("tool_calls")])
-    assert message["tool_calls"] == [chat_call("a", arguments='{"n":1}')]
-
-
 @pytest.mark.parametrize(
     "event",
     [
@@ -180,3 +71,50 @@ def test_a_call_whose_pieces_each_have_a_new_id_is_one_call():
 def test_text_with_no_index_is_refused_and_not_lost_unnoticed(event):
     with pytest.raises(InvalidInputError, match="lacks a field"):
         assembled([event])
+
+
+def nested(depth):
+    return reduce(lambda inner, _: [inner], range(depth), [])
+
+
+def bedrock_call(call):
+    start = {"contentBlockStart": {"contentBlockIndex": 1, "start": {"toolUse": call}}}
+    return [bedrock_delta(0, text="Hi"), start, {"messageStop": {"stopReason": "tool_use"}}]
+
+
+def sounds(data):
+    start = {"event_type": "step.start", "index": 0, "step": model_output("Hi")}
+    delta = {"event_type": "step.delta", "index": 0, "delta": {"type": "audio", "data": data}}
+    return [start, delta, delta]
+
+
+HI = chunk(content="Hi")
+OLLAMA_HI = {"message": {"content": "Hi"}, "done": False}
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [HI, HI | {"extra": nested(3000)}],
+        [HI, {"type": nested(3000)}],
+        [HI, {"type": "chunk"}],
+        [HI, chunk(content=["x"])],
+        [OLLAMA_HI, {"message": {"content": 1.5}, "done": False}],
+        bedrock_call("x"),
+        bedrock_call({"input": {"a": 1}}),
+        sounds("x"),
+        sounds("\ud83d"),
+    ],
+)
+def test_a_malformed_event_is_refused_and_the_text_before_it_is_kept(sync, events):
+    refusal = pytest.raises(InvalidInputError, match="events unchanged")
+    with refusal, sync.add_stream("c", iter(events)) as reply:
+        list(reply)
+    assert [(m.text, m.stop_reason) for m in sync.recent("c")] == [("Hi", "interrupted")]
+
+
+@pytest.mark.parametrize(
+    "event", [HI | {"usage": {1: 2}}, OLLAMA_HI | {1: 2}, HI | {"x_groq": "1"}]
+)
+def test_an_odd_field_does_not_lose_an_unfinished_reply(event):
+    assert assembled([event]).so_far()[0].text == "Hi"

@@ -59,7 +59,7 @@ def check(
             check_ollama(messages)
         case _:
             raise ValueError(format)
-    check_media("gemini" if format == "interactions" else format, messages)
+    check_media("gemini" if format == "interactions" else format, messages, model)
 
 
 def check_context(context, *, tools=None, model=None):

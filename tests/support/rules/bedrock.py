@@ -29,6 +29,8 @@ def check_bedrock(
             if not (lenient and block == {"text": "\n"}):
                 _check_block(block, role, model)
         kinds = [next(iter(block)) for block in blocks if "cachePoint" not in block]
+        is_marked_tool_turn = len(kinds) < len(blocks) and "toolResult" in kinds
+        require(not (is_marked_tool_turn and "nova" in model), "Nova caches no result's message")
         require("document" not in kinds or "text" in kinds, "a document has text beside it")
         if role == "assistant":
             uses = [block["toolUse"] for block in blocks if "toolUse" in block]

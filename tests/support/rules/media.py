@@ -72,7 +72,7 @@ def size_of(request):
     return len(json.dumps(request, default=lambda data: base64.b64encode(data).decode()))
 
 
-def check_media(format, messages):
+def check_media(format, messages, model=None):
     """The rules for all of a request's attachments together."""
     found, limits = list(attachments_in(messages)), LIMITS[format]
     for type, content in found:
@@ -80,7 +80,9 @@ def check_media(format, messages):
     sides = [_image(content)[1] for type, content in found if _is_image(type)]
     pages = sum(_pages(content) for type, content in found if type == PDF)
     require(len(sides) <= limits.images, "a request has no more images than the limit")
-    require(pages <= limits.pages, "a request has no more pages than the limit")
+    has_long_context = re.search("claude-(opus|sonnet)-(4-[678]|5)", model or "")
+    most_pages = 600 if has_long_context else limits.pages
+    require(pages <= most_pages, "a request has no more pages than the limit")
     require(not found or size_of(messages) <= limits.request, "a request is within the size limit")
     if format == "anthropic" and len(sides) > 20:
         require(max(sides) <= 2000, "among more than 20 images, none has a side over 2,000 pixels")

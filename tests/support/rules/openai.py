@@ -103,7 +103,7 @@ def _chat_calls(message):
 
 def check_responses(items, *, model=None):
     check_encodable(items)
-    waiting = {}
+    waiting, running = {}, {}
     for item, following in zip(items, [*items[1:], None], strict=False):
         kind = item.get("type", "message")
         require(item.get("id") != "__fake_id__" and "metadata" not in item, "fields are known")
@@ -127,9 +127,9 @@ def check_responses(items, *, model=None):
             require(len(item["call_id"]) <= 64, "ids have at most 64 characters")
             if kind == "function_call":
                 _check_function(item)
-            waiting[item["call_id"]] = kind
+            (running if item.get("async") else waiting)[item["call_id"]] = kind
         elif kind.endswith("_output") and item.get("call_id"):
-            call = waiting.pop(item["call_id"], "")
+            call = waiting.pop(item["call_id"], "") or running.pop(item["call_id"], "")
             require(call and kind.startswith(call.removesuffix("_call")), "an output has its call")
         else:
             require(kind not in ANTHROPIC_ONLY | CHAT_ONLY, "items are Responses'")
