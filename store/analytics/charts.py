@@ -61,7 +61,8 @@ class Timeline:
                 tops |= {x: tops.get(x, 0) + y for x, y in heights.items()}
             axes.set_ylim(0, max(tops.values(), default=1) * 1.08)
             axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=not money))
-            axes.yaxis.set_major_formatter(FuncFormatter(_money if money else _count))
+            written = formats.dollars_on_axis if money else formats.compact
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _place: written(value)))
 
         return self._chart(draw)
 
@@ -100,14 +101,3 @@ class Timeline:
         if self._step == "week" and self._starts[0].year != self._starts[-1].year:
             return f"{start.day} {start:%b} ’{start:%y}"
         return f"{start.day} {start:%b}"
-
-
-def _count(value: float, _place: int) -> str:
-    return formats.compact(value)
-
-
-def _money(value: float, _place: int) -> str:
-    if value >= 100:
-        return f"${formats.compact(value)}"
-    whole, _, cents = f"{value:.6f}".partition(".")
-    return f"${whole}.{cents.rstrip('0'):0<2}" if value else "$0"

@@ -26,14 +26,21 @@ def compact(number: float | None) -> str:
     return f"{rounded:g}"
 
 
-def dollars(amount: float | None) -> str:
-    """Below a dollar, to a hundredth of a cent: 24 chats at $0.01 would not add up to $0.34."""
+def dollars(amount: float | None, *, fine_below: float = 0.01) -> str:
+    """In cents, or for a small amount in hundredths of a cent."""
     if amount is None:
         return UNKNOWN
+    amount = round(amount, 9)  # so that the order of a sum cannot change the last digit
     if 0 < amount < 0.0001:
         return "<$0.0001"
-    amount = round(amount, 9)  # so that the order of a sum cannot change the last digit
-    return f"${amount:.4f}".removesuffix("0").removesuffix("0") if amount < 1 else f"${amount:,.2f}"
+    return f"${amount:.4f}" if 0 < amount < fine_below else f"${amount:,.2f}"
+
+
+def dollars_on_axis(amount: float) -> str:
+    if amount >= 100:
+        return f"${compact(amount)}"
+    whole, _, cents = f"{amount:.6f}".partition(".")
+    return f"${whole}.{cents.rstrip('0'):0<2}" if amount else "$0"
 
 
 def percent(share: float | None) -> str:

@@ -125,7 +125,7 @@ def _commands(visit: Visit, period: Period) -> Iterator[str]:
 
 def _chart(figures: UsageFigures, money: bool) -> tuple[list[Bar], list[str]]:
     """Stacked bars, and the labels of the scale from top to bottom."""
-    written: Callable[[float], str] = formats.dollars if money else formats.compact
+    written: Callable[[float], str] = formats.dollars_on_axis if money else formats.compact
 
     def size(spent: Spending) -> float:
         return (spent.cost_usd or 0) if money else spent.tokens

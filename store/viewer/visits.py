@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import date, datetime
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -35,6 +36,8 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= formats.FILTERS | {
+    # Rows are added up here, and 24 chats at "$0.01" would not come to their $0.34.
+    "dollars": partial(formats.dollars, fine_below=1),
     "markdown": markdown.rendered,
     "unmarked": markdown.unmarked,
     "marked": markup.marked,

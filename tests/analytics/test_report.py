@@ -132,7 +132,7 @@ def test_the_page_says_what_it_leaves_out(known, cli, sql, page):
 
     sql("UPDATE history_messages SET sent_at = NULL, day = NULL WHERE seq = 6")
     whole = text()
-    assert "Cost $0.0333 plus 1 unpriced call" in whole
+    assert "Cost $0.03 plus 1 unpriced call" in whole
     assert "homemade 1 50 5 0.0% no price" in whole
     assert "1 message imported without a date" in whole
     assert "From 1 Jan 2027 Nothing to report" in text("--since", "2027-01-01")
@@ -178,5 +178,5 @@ def test_a_missing_extra_is_named(command, sqlite_url, page, monkeypatch):
 
 def test_rounding_never_shows_something_as_nothing():
     assert [formats.compact(n) for n in (None, 0, 999, 999_950)] == ["–", "0", "999", "1M"]
-    assert [formats.dollars(n) for n in (0, 1e-6, 0.004)] == ["$0.00", "<$0.0001", "$0.004"]
+    assert [formats.dollars(n) for n in (0, 1e-6, 0.004)] == ["$0.00", "<$0.0001", "$0.0040"]
     assert formats.percent(1e-5) == "<0.1%"

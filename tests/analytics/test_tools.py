@@ -7,6 +7,7 @@ import pytest
 from alembic import command as alembic
 from alembic.config import Config
 
+from tests.analytics.conftest import on
 from tests.support import programs
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -71,6 +72,17 @@ def test_a_result_follows_its_message_through_an_edit_and_a_deletion(sync, three
     assert [row[2:] for row in tools()[:2]] == [("ok", "rainy"), ("ok", "three")]
     sync.delete("anthropic", 1)
     assert [row[2:] for row in tools()[:2]] == [("unanswered", None)] * 2
+
+
+def test_a_result_has_its_size_and_the_time_that_it_took(sync, sql):
+    sync.add("c", [use(name, name) for name in "abcd"], role="assistant", at=NOON)
+    with on("2026-03-01T12:00:02.500Z"):
+        alone = sync.add_tool_result("c", "a", "word " * 100)
+    shared = sync.add("c", [result("b", "word " * 299), result("c", "word " * 100)], at=NOON)
+    a, b, c, d = sql("SELECT result_tokens, duration_ms FROM history_tools ORDER BY name")
+    assert (a, d) == ((alone.tokens, 2500), (None, None))
+    assert [b[0], c[0]] == pytest.approx([shared.tokens * 0.75, shared.tokens * 0.25], abs=2)
+    assert (b[1], c[1]) == (None, None)
 
 
 @pytest.mark.parametrize("at_once", [True, False])

@@ -8,7 +8,7 @@ import pytest
 
 from store import SyncHistoryStore
 from store.db.analytics.access import VIEWS
-from tests.analytics.conftest import reply
+from tests.analytics.conftest import PRICES, call, on, reply
 from tests.benchmarks import analytics as benchmark
 from tests.support.documented_sql import PAGE, QUESTIONS, blocks
 
@@ -16,22 +16,36 @@ ONE, TWO, THREE = "2026-03-01", "2026-03-02", "2026-03-03"
 LATE, EARLY, NOON = f"{ONE} 23:30", f"{TWO} 00:30", f"{THREE} 12:00"
 
 ANSWERS = {
-    "Which replies were cut off?": [("dm-carol", 2, EARLY, "sure")],
+    "What did each question cost?": [
+        ("default", "general", 3, "7", 1, 0.017),
+        ("default", "general", 1, "42", 1, 0.015),
+        ("default", "dm-alice", 1, "42", 1, 0.0003),
+        ("default", "dm-carol", 1, "9", 1, None),
+    ],
+    "How do two system prompts compare?": [],
     "What was a failing tool called with?": [("general", 4, "weather", "{}", "down")],
     "Which answers got a thumbs-down?": [("dm-alice", 2, EARLY, "yes?")],
     "Which conversations cost most?": [
         ("general", None, 6, 3, 0.033),
         ("dm-alice", None, 4, 1, 0.0003),
     ],
-    "How many messages and people per day?": [(ONE, 7, 2), (TWO, 4, 2), (THREE, 1, 1)],
+    "How many messages and people per day?": [
+        ("default", ONE, 7, 2),
+        ("default", TWO, 4, 2),
+        ("default", THREE, 1, 1),
+    ],
     "Where do the tokens go, by guild and model?": [
         ("g1", "big", 4000, 200),
         ("g1", "small", 800, 40),
         (None, "small", 200, 20),
         (None, "homemade", 50, 5),
     ],
+    "Whose requests cost most?": [
+        ("default", "7", 1, 0.017, 0),
+        ("default", "42", 2, 0.0153, 0),
+        ("default", "9", 1, None, 1),
+    ],
     "Does caching work?": [("big", 50, 12.5), ("homemade", 0, 0), ("small", 0, 0)],
-    "Whose requests cost most?": [("7", 1, 0.017, 0), ("42", 2, 0.0153, 0), ("9", 1, None, 1)],
     "How slow is each model?": [("big", 2, 900, 3000), ("small", 1, 200, 200)],
     "Which tools fail?": [("weather", 2, 1, 0), ("clock", 1, 0, 1)],
     "Which DMs went unanswered?": [("default", "dm-alice", TWO, 2)],
@@ -50,6 +64,7 @@ ANSWERS = {
         ("message", "default", "dm-alice", 3, EARLY, "are you there"),
         ("message", "default", "dm-alice", 4, NOON, "hello??"),
         ("message", "default", "general", 1, LATE, "hello"),
+        ("message", "default", "general", 2, LATE, "hi"),
         ("model call", "default", "dm-alice", 2, EARLY, "small"),
         ("model call", "default", "general", 2, LATE, "big"),
         ("preference", "default", None, None, None, "max_messages 4, max_tokens unset"),
@@ -86,6 +101,45 @@ def test_what_is_held_on_a_person_has_their_summaries_and_no_one_elses_words(syn
     )
     held = [row[-1] for row in sql(QUESTIONS["What is held on one person?"])]
     assert held == ["from before ids were kept", "mine", "a summary"]
+
+
+def test_a_question_costs_all_its_calls_and_prompts_are_told_apart(url, sql):
+    with SyncHistoryStore(url, prices=PRICES) as history:
+
+        def answer(system, content, day, seconds):
+            with on(f"{day}T12:00Z") as clock:
+                context = history.context("c", system=system)
+                clock.shift(seconds)
+                history.add_response(
+                    "c", reply("small", content, 1000, output=200), context=context
+                )
+            return context.tokens
+
+        history.add("c", "Weather?", author="Ann")
+        sizes = [answer("Be brief.", [call("a", "weather")], ONE, 1)]
+        history.add("c", "lol", author_id=7)
+        history.add_tool_result("c", "a", "sunny")
+        sizes += [answer("Be brief.", "Sunny.", TWO, 3), answer("Be kind.", "Ha.", THREE, 5)]
+    [dearest, _] = alike(sql(QUESTIONS["What did each question cost?"]))
+    assert dearest == ("default", "c", 1, "Ann", 2, 0.004)
+    assert [row[1:] for row in alike(sql(QUESTIONS["How do two system prompts compare?"]))] == [
+        (ONE, TWO, 2, 0.002, 200, 2000, 0),
+        (THREE, THREE, 1, 0.002, 200, 5000, 0),
+    ]
+    details = "first_seq, dropped, context_tokens, estimated"
+    assert sql(f"SELECT {details} FROM history_usage ORDER BY seq") == [
+        (1, 0, size, False) for size in sizes
+    ]
+
+
+def test_a_line_with_no_id_goes_by_its_name_its_owner_or_its_dm(sync, sql):
+    sync.set_channel("owned", owner_id=7)
+    sync.add("owned", "named", author="Ann")
+    sync.add("owned", "owned", dm=True)
+    sync.add(9, "private", dm=True)
+    sync.add("group", "unknown")
+    people = dict(sql("SELECT text, person FROM history_log"))
+    assert people == {"named": "Ann", "owned": "7", "private": "9", "unknown": None}
 
 
 def test_days_add_up_messages_and_calls_without_multiplying_them(known, other_bot, sql):
@@ -126,9 +180,10 @@ def test_a_reply_answers_only_what_it_saw_and_only_with_words(sync, sql):
     assert sql("SELECT SUM(unanswered) FROM history_dms") == [(1,)]
 
 
-def test_what_is_held_on_a_person_has_the_replies_in_an_unmarked_dm(sync, sql):
-    sync.add("unmarked", "mine", author_id=42)
-    sync.add("unmarked", "for you", role="assistant")
+def test_what_is_held_on_a_person_has_the_replies_to_them(sync, sql):
+    for asker, answer in [(42, "for you"), (7, "for another")]:
+        sync.add("group", "mine", author_id=asker)
+        sync.add("group", answer, role="assistant")
     assert [row[-1] for row in sql(QUESTIONS["What is held on one person?"])] == ["mine", "for you"]
 
 
@@ -162,7 +217,7 @@ def test_spending_outlives_an_erased_channel(known, sync, sql):
 
 def test_every_column_is_documented(sync, cli):
     sync.channels()
-    for view in VIEWS:
+    for view in [*VIEWS, "history_facts"]:
         table = re.search(rf"### `{view}`\n.*?\|---\|---\|\n(.*?)\n\n", PAGE, re.DOTALL)[1]
         documented = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]+", table, re.MULTILINE)))
         columns = cli("sql", "--csv", f"SELECT * FROM {view}").stdout.strip().split(",")
@@ -193,7 +248,7 @@ def test_the_shell_and_pandas_read_the_views(tmp_path, monkeypatch):
         shown = subprocess.check_output(["sqlite3", "-readonly", "history.db", query], text=True)
     except FileNotFoundError:
         pytest.skip("the sqlite3 shell is not installed")
-    assert shown == f"{ONE}|1|1\n"
+    assert shown == f"default|{ONE}|1|1\n"
 
 
 @pytest.mark.slow

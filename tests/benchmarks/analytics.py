@@ -66,11 +66,12 @@ UPDATE history_channels SET last_seq = {messages} / {channels},
 
 INSERT INTO history_turns (id, bot, channel_id, seq, author_id, provider, model, label,
                            input_tokens, cache_read_tokens, cache_write_tokens, output_tokens,
-                           cost_usd, latency_ms, called_at, day, raw_usage)
+                           cost_usd, latency_ms, called_at, day, question_seq, system_digest,
+                           raw_usage)
 SELECT seq, 'default', channel_id, seq, CAST((channel_id * 7919 + seq) % {people} AS TEXT),
        'anthropic', 'model-' || (channel_id % 5), 'chat', 2000 + seq % 3000, seq % 2000, 100, 150,
        CASE WHEN seq % 50 > 0 THEN 0.004 END, 400 + (channel_id * 31 + seq * 97) % 4000,
-       sent_at, day,
+       sent_at, day, seq - 1, 'prompt-' || (seq % 2),
        '{{"input_tokens": 900, "cache_read_input_tokens": 1000, "output_tokens": 150}}'
 FROM history_messages WHERE role = 'assistant' ORDER BY sent_at;
 

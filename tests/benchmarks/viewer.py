@@ -23,6 +23,7 @@ LIMIT = 3
 PAGES = {
     "the list": ("/", {}),
     "the list, with its totals": ("/", {}),
+    "the list, for one person": ("/", {"person": 0}),
     "a transcript": ("/conversation", {"channel": "general"}),
     "a link to a message": ("/conversation", {"channel": "general", "at": 7}),
     "a search for a rare word": ("/search", {"q": "77"}),

@@ -74,10 +74,10 @@ def test_the_list_is_filtered_and_sorted(other_bot, sync, url, address):
     assert ours(person="bob") == ours(guild="g1") == ours(model="big") == ["general"]
     assert ours(**{"from": "2026-03-02", "to": "2026-03-02"}) == ["dm-alice", cry]
     assert ours(person=42, **{"from": "2026-03-02"}) == ["dm-alice"]
-    assert "Bob , Alice 6 messages 5,040 tokens $0.033 1 Mar 2026, 23:30" in words(
+    assert "Bob , Alice 6 messages 5,040 tokens $0.0330 1 Mar 2026, 23:30" in words(
         address(guild="g1")
     )
-    assert "$0.017" in words(address(person=7))  # the calls that answered Bob
+    assert "$0.0170" in words(address(person=7))  # the calls that answered Bob
     assert "No conversation matches" in words(address(person="nobody"))
     with serving(url, ZoneInfo("Asia/Tokyo")) as in_tokyo:
         assert listed(in_tokyo(bot="default", to="2026-03-01")) == []
@@ -96,10 +96,11 @@ def test_a_name_shows_everyone_who_has_it_and_only_their_cost(sync, address):
         sync.add("group", "Hi", author=name, author_id=id)
         sync.add_usage("group", {"input_tokens": 1, "cost_usd": cost}, author_id=id)
     shown = words(address(person="JEAN-éric li "))
-    assert "Showing: Jean-Éric Li 1 , Jean-Éric Li 2 Total: 2 model calls, 2 tokens, $3.00" in shown
+    assert "Showing: Jean-Éric Li id 1 , Jean-Éric Li id 2 Total" in shown
+    assert "Total: 2 model calls, 2 tokens, $3.00" in shown
     sync.add("other", "Hi", author="Bob")
     assert listed(address(person="Bob")) == ["other"]  # as `person = 'Bob'` in SQL
-    assert "Not shown, with the same name: Bob 3" in words(address(person="Bob"))
+    assert "Not shown, with the same name: Bob id 3" in words(address(person="Bob"))
 
 
 @pytest.mark.parametrize("verb", ["rewind", "delete"])
@@ -221,8 +222,8 @@ def test_the_request_is_the_one_that_the_bot_would_make(known, sync, address):
 def test_usage_adds_up_by_model_and_person(other_bot, address):
     shown = words(address("/usage", bot="default"))
     assert "Cost $0.0333 without 1 unpriced call Model calls 5" in shown
-    assert "big 2 4k 50.0% 200 $0.032" in shown
-    assert "Alicia 42 2 1.2k" in shown
+    assert "big 2 4k 50.0% 200 $0.0320" in shown
+    assert "Alicia id 42 2 1.2k" in shown
     assert "Model calls 6" in words(address("/usage"))
     assert "Model calls 1 " in words(address("/usage", **{"from": "2026-03-03"}))
 

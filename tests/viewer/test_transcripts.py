@@ -9,7 +9,7 @@ from urllib.parse import urljoin
 import pytest
 
 from store import SyncHistoryStore
-from tests.analytics.conftest import call
+from tests.analytics.conftest import call, reply
 from tests.support.viewer import get, links, seqs, text_of, words
 
 
@@ -147,3 +147,28 @@ def test_a_search_says_when_it_could_not_look_at_every_match(sync, address):
     assert "More than 1,000" not in words(address("/search", q="needle"))
     sync.add("c", "needle")
     assert "More than 1,000" in words(address("/search", q="needle"))
+
+
+@pytest.mark.parametrize("pin", [False])
+def test_a_reply_leads_to_the_messages_that_its_request_held(sync, address, pin):
+    stored = [sync.add("c", f"line {n}") for n in range(12)]
+    if pin:
+        sync.pin("c", stored[1])
+    sync.rewind("c", sync.add("c", "A first try", role="assistant"))
+    sync.add("c", "Again")
+    context = sync.context("c", max_messages=5, system="Be brief.")
+    sync.add("c", "Too late to be seen")
+    sync.add_response("c", reply("small", "An answer"), context=context)
+    page = address("/conversation", channel="c")
+    assert f"{context.dropped} left out about {context.tokens} tokens system prompt" in words(page)
+    assert ("#2 pinned" in words(page)) == pin
+    [request] = links(page, "Its request held")
+    held = re.findall(r'id="m(\d+)" class="[^"]*is-held', get(request).text)
+    assert [*map(int, held)] == [message.seq for message in context.messages]
+
+
+def test_usage_that_the_store_counted_is_marked(sync, sql, address):
+    sync.add_response("c", reply("small", "An ans", 10, output=2))
+    assert "estimated" not in words(address("/conversation", channel="c"))
+    sql("UPDATE history_turns SET estimated = TRUE")
+    assert "10 in, 2 out estimated" in words(address("/conversation", channel="c"))
