@@ -103,13 +103,19 @@ def channels(
     after: Annotated[
         str | None, typer.Option(metavar="CURSOR", help="Go on from a cursor that --json gave.")
     ] = None,
+    search: Annotated[str | None, typer.Option(help="Words that the title must hold.")] = None,
     as_json: Json = False,
     db: Db = None,
     bot: Bot = None,
 ) -> None:
     """List the channels."""
     found = open_store(ctx, db, bot).channels(
-        owner_id=owner, guild_id=guild, newest_first=newest_first, limit=limit, after=after
+        owner_id=owner,
+        guild_id=guild,
+        newest_first=newest_first,
+        limit=limit,
+        after=after,
+        search=search,
     )
     if as_json:
         print_json(found)

@@ -129,6 +129,10 @@ def relevant(
     seeds = relevance.seeds(limit)
     similarity = timeline.similarity(question.meaning, seeds, limit) if question.meaning else {}
     entries = timeline.entries(relevance.shortlist(seeds, similarity, limit))
+    if 2 * len(ranking.distinct(seeds, entries)) < len(seeds):  # mostly copies, so look further
+        more = relevance.seeds(ranking.POSTINGS)
+        seeds = ranking.distinct(more, timeline.entries(more))[: len(seeds)]
+        entries = timeline.entries(relevance.shortlist(seeds, similarity, limit))
     best = relevance.best(entries, similarity, limit)
     return list(hits.load(conn, [*map(timeline.place, best)]).values())
 

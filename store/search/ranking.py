@@ -17,7 +17,6 @@ Place = tuple[int, int]  # a channel's row id, and a seq
 # How many of a term's newest messages are looked up. A term that has more tells little.
 POSTINGS = 2000
 _SEEDS = 50
-_SEEDS_PER_WORD = 3
 
 # A conversation stays on its topic without repeating the words. So a message passes a share of its
 # score to its neighbours, by their distance from it. A question passes more to its answer.
@@ -74,7 +73,7 @@ class Relevance:
             if self._count(groups)
         ]
 
-    def seeds(self, limit: int) -> set[int]:
+    def seeds(self, limit: int) -> list[int]:
         """The messages that look best by the postings alone."""
         scores: defaultdict[int, float] = defaultdict(float)
         for clue in self._words:
@@ -85,15 +84,12 @@ class Relevance:
             if len(clue.seqs) < POSTINGS or not scores:
                 for seq in clue.seqs:
                     scores[seq] = (scores[seq] + clue.weight) * _NAMED_FACTOR
-        found = set(_best(scores, max(limit, _SEEDS)))
-        # Those may all be copies of one text. So each word also brings a few of its own.
-        for clue in self._words:
-            if len(clue.seqs) < POSTINGS:
-                found.update(_best({seq: scores[seq] for seq in clue.seqs}, _SEEDS_PER_WORD))
-        return found
+        return _best(scores, max(limit, _SEEDS))
 
-    def shortlist(self, seeds: set[int], similarity: Mapping[int, float], limit: int) -> list[int]:
-        seeds = seeds.union(_best(similarity, max(limit, _SEEDS // 2)))
+    def shortlist(
+        self, by_words: list[int], similarity: Mapping[int, float], limit: int
+    ) -> list[int]:
+        seeds = {*by_words, *_best(similarity, max(limit, _SEEDS // 2))}
         around = {seed + distance for seed in seeds for distance in _NEIGHBOURS}
         return sorted(seq for seq in seeds | around if seq in self._seqs)
 
@@ -189,6 +185,16 @@ class _Shortlist:
                 earlier.add(speaker)
                 kept.append(seq)
         return kept
+
+
+def distinct(seeds: Iterable[int], entries: Mapping[int, str]) -> list[int]:
+    """The seeds, without the later copies of any text."""
+    kept, copies = [], Counter[str]()
+    for seq in seeds:
+        copies[text := terms.of_text(entries.get(seq, ""))] += 1
+        if text and copies[text] <= _SPEAKERS_PER_TEXT:
+            kept.append(seq)
+    return kept
 
 
 def _closeness(similarity: Mapping[int, float], candidates: Iterable[int]) -> dict[int, float]:

@@ -1,6 +1,6 @@
 """How much of the labelled evidence for a question `recall` puts in its top 10.
 
-python -m tests.benchmarks.recall path/to/locomo.jsonl
+python -m tests.benchmarks.recall path/to/locomo.jsonl [--minilm]
 
 Each line of the file is a conversation: a `name`, `messages` with `id`, `at`, `author` and `text`,
 and `questions` with `question` and the ids of its `evidence`.
@@ -16,6 +16,7 @@ from statistics import mean
 
 from store import HistoryStore
 from tests.benchmarks.databases import BACKENDS, databases
+from tests.support import minilm
 
 
 async def shares_found(history, conversation):
@@ -39,10 +40,10 @@ async def shares_found(history, conversation):
     return shares
 
 
-async def measure(url, path):
+async def measure(url, path, embedder=None):
     """The share for each question, by conversation."""
     conversations = map(json.loads, path.read_text(encoding="utf-8").splitlines())
-    async with HistoryStore(url) as history:
+    async with HistoryStore(url, embedder=embedder) as history:
         return {c["name"]: await shares_found(history, c) for c in conversations}
 
 
@@ -55,12 +56,14 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", type=Path, default=usual)
     parser.add_argument("--backend", choices=BACKENDS, action="append")
+    parser.add_argument("--minilm", action="store_true", help="rank by meaning too")
     options = parser.parse_args(arguments)
     if not options.path.is_file():
         parser.error(f"there is no file {options.path}")
+    embedder = minilm.embed if options.minilm else None
     for backend in options.backend or BACKENDS:
         with databases(backend) as new_url:
-            shares = asyncio.run(measure(new_url(), options.path))
+            shares = asyncio.run(measure(new_url(), options.path, embedder))
         each = ", ".join(f"{name}: {mean(found):.3f}" for name, found in shares.items())
         print(f"{backend}: {overall(shares):.3f} of the evidence in the top 10 ({each})")
 

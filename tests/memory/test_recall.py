@@ -1,11 +1,13 @@
 import asyncio
 import json
+import re
 from datetime import UTC, datetime
 
 import pytest
 
 from store import InvalidInputError
 from store.search import ranking
+from tests.benchmarks import meaning as meaning_benchmark
 from tests.benchmarks import recall as recall_benchmark
 from tests.benchmarks import search as search_benchmark
 
@@ -77,7 +79,8 @@ async def test_recall_leaves_out_system_prompts_and_what_a_reset_hid(history):
 async def test_common_words_and_a_long_channel_hide_no_old_message(history, sql, monkeypatch):
     monkeypatch.setattr(ranking, "POSTINGS", 5)
     cat, *_ = await apart(history, ("My cat hates this weather", {}))
-    sql("update history_channels set last_seq = 40000")  # as if all between had been deleted
+    # As if all between had been deleted.
+    sql("update history_channels set last_seq = 40000, version = version + 1")
     await chatter(history)
     assert await history.recall("c", "Does the cat like the weather?", limit=1) == [cat]
     assert all(m.seq > 40_000 for m in await history.recall("c", "weather", limit=5))
@@ -107,7 +110,7 @@ async def test_a_neighbour_without_words_is_not_recalled(history):
 @pytest.mark.slow
 async def test_most_of_the_evidence_in_long_conversations_is_found(url, shared_data):
     shares = await recall_benchmark.measure(url, shared_data / "recall" / "locomo.jsonl")
-    assert recall_benchmark.overall(shares) >= 0.68
+    assert recall_benchmark.overall(shares) >= 0.75
 
 
 @pytest.mark.slow
@@ -124,6 +127,8 @@ def test_the_recall_benchmark_runs(tmp_path, capsys):
 def test_the_speed_benchmark_runs(capsys):
     search_benchmark.main(["--channel=50", "--store=2050", "--queries=2", "--backend=sqlite"])
     assert "in a store of 2,050, recall: median" in capsys.readouterr().out
+    meaning_benchmark.main(["--channel=50", "--queries=2", "--backend=sqlite"])
+    assert "times as long" in capsys.readouterr().out
 
 
 async def test_recall_ranks_the_listed_channels_together_and_looks_no_further(history):
@@ -143,3 +148,72 @@ async def test_recall_ranks_the_listed_channels_together_and_looks_no_further(hi
     assert await history.recall([], "dog") == []
     with pytest.raises(InvalidInputError, match="10,000 channels"):
         await history.recall(range(10**9), "dog")
+
+
+@pytest.mark.parametrize("copies", [40, 120])
+async def test_copies_of_one_text_do_not_fill_the_hits(history, copies):
+    allergy = "No recipe with peanuts, I am allergic"
+    lines = [text for n in range(copies) for text in ("Suggest a recipe", f"Try dish {n}")]
+    await history.add_messages("c", [{"role": "user", "content": t} for t in (allergy, *lines)])
+    for question in ("Suggest a recipe", "Any recipe?"):
+        found = [message.text for message in await history.recall("c", question)]
+        assert (found.count("Suggest a recipe"), allergy in found) == (1, True)
+
+
+async def test_the_same_words_from_another_person_are_no_copy(history):
+    await apart(history, *(("I am vegan", {"author": name}) for name in ("Ann", "Bob", "Bob")))
+    found = await history.recall("c", "Who is vegan?")
+    assert [m.author for m in found if m.text == "I am vegan"] == ["Bob", "Ann"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "asked"),
+    [
+        ("Мы взяли кошку", "кошка"),
+        ("Мы взяли кошку", "КОШКИ"),
+        ("Купил новую", "новый"),
+        ("Έχω δύο γάτες", "γάτα"),
+        ("قرأت الكتاب", "كتاب"),
+    ],
+)
+async def test_a_words_script_chooses_its_stemmer(history, stored, asked):
+    said = await history.add("c", stored)
+    assert await history.recall("c", asked) == await history.search(asked) == [said]
+
+
+@pytest.mark.parametrize(
+    ("topic", "polite", "question"),
+    [
+        (
+            "うちの猫はミケです",
+            "明日の天気を教えていただけますか",
+            "猫について教えていただけますか",
+        ),
+        ("犬を飼った", "これでよろしいのでしょうか", "犬はどうすればよろしいのでしょうか"),
+        ("りんごが好き", "電車はもうありませんか", "りんごは好きではありませんか"),
+    ],
+)
+async def test_a_polite_ending_does_not_outrank_the_topic(history, topic, polite, question):
+    said, _ = await apart(history, (topic, {}), (polite, {}))
+    assert await history.recall("c", question, limit=1) == [said]
+
+
+@pytest.mark.parametrize("channel", ["c", "other"])
+def test_a_context_sends_only_the_hits_that_are_visible_now(sync, channel):
+    def say(text, place=channel, **details):
+        return sync.add(place, f"bees {text}", **details)
+
+    hits = [say("RESET")]
+    sync.reset(channel)
+    hits += [say("EDITED"), say("DELETED"), say("ERASED", author_id=8), say("KEPT"), say("REWOUND")]
+    hits += [say("GONE", "gone"), say("REPLACED", "again")]
+    sync.edit(channel, hits[1], "bees NEW")
+    sync.delete(channel, hits[2])
+    sync.forget(author_id=8)
+    sync.rewind(channel, hits[5])
+    for place in ("gone", "again"):
+        sync.delete_channel(place)
+    say("ANOTHERS", "again")
+    sync.add("c", "What do I keep?")
+    request = str(sync.context("c", recall=hits, max_messages=1).for_openai())
+    assert re.findall("bees ([A-Z]+)", request) == ["NEW", "KEPT"]

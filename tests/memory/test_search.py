@@ -1,5 +1,7 @@
 import asyncio
+import contextlib
 import json
+import resource
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -194,3 +196,48 @@ def test_the_command_prints_matches(cli):
     nothing = cli("search", '"')
     assert (nothing.exit_code, nothing.stdout) == (0, "")
     assert "No message" in nothing.stderr
+
+
+def test_channels_are_found_by_the_words_of_their_titles(sync):
+    titles = ["Café recipes", "Education", "A recipe for 猫粮", "100% cafe", "Recipe three"]
+    for key, title in enumerate(titles, 1):
+        sync.set_channel(key, title=title, owner_id=8 if key == 5 else 7)
+    sync.add("untitled", "recipe")
+
+    def found(search, **options):
+        return "".join(each.channel[0] for each in sync.channels(search=search, **options))
+
+    queries = ["recipe CAFE", "recipes", "猫", "cat", "%", " "]
+    assert [*map(found, queries)] == ["1", "135", "3", "", "", "12345u"]
+    [first] = sync.channels(search="recipe", limit=1)
+    assert found("recipe", after=first.cursor, limit=1) == "3"
+    assert found("recipe", owner_id=7, newest_first=True) == "31"
+
+
+@contextlib.contextmanager
+def full_disk(backend, url, sql):
+    if backend == "postgresql":  # whose disk a test cannot fill, so the server only says that it is
+        sql("""CREATE FUNCTION is_full() RETURNS trigger LANGUAGE plpgsql
+               AS $$ BEGIN RAISE disk_full; END $$""")
+        sql("CREATE TRIGGER t BEFORE INSERT ON history_search EXECUTE FUNCTION is_full()")
+        yield
+        sql("DROP TRIGGER t ON history_search")
+        return
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (Path(f"{url}-wal").stat().st_size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_on_a_full_disk_a_search_reads_without_the_index(sync, sql, url, backend, caplog):
+    cat = sync.add("c", "My cat is Miso")
+    sync.add_messages("c", [{"role": "user", "content": "filler " * 30}] * 30)
+    with full_disk(backend, url, sql):
+        assert sync.search("cats") == sync.recall("c", "Which cat?", limit=1) == [cat]
+        assert "Miso" in str(sync.context("c", recall="Which cat?", max_tokens=600).for_openai())
+    assert "without the index" in caplog.text
+    assert sql("SELECT COUNT(*) FROM history_search") == [(0,)]
+    assert sync.search("cats") == [cat]
+    assert sql("SELECT COUNT(*) FROM history_search") == [(31,)]

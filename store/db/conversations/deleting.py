@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Row, func, select
 
 from store.db import directory
 from store.db.erasure import rewriting
+from store.db.memory import facts
 from store.db.messages import late
 from store.db.rows import messages, turns
 from store.db.search import index
@@ -23,6 +24,7 @@ def delete(conn: Connection, bot: str, key: str) -> int:
     late.note_askers(conn, bot, _last_questions(conn, channel.id))
     late.expect(conn, bot, [channel])
     index.drop_channels(conn, [channel.id])
+    facts.remove_with_channel(conn, channel.id)
     detached = {"seq": None, "message_id": None, "guild_id": channel.guild_id}
     conn.execute(turns.update().filter_by(channel_id=channel.id).values(detached))
     directory.remove_channels(conn, [channel.id])

@@ -113,7 +113,7 @@ def load(
     query = query.filter_by(channel_id=channel_id, embedder_id=embedder_id)
     found: dict[int, bytes] = {}
     for some in in_batches(seqs, _SEQS_PER_QUERY):
-        found.update(conn.execute(query.where(vectors.c.seq.in_(some))).tuples().all())
+        found.update(conn.execute(query.where(vectors.c.seq.in_(some))).all())
     return found
 
 

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Select, Table, exists, or_, se
 from store.db import rows
 from store.db.directory import by_bytes
 from store.db.messages import media
-from store.db.rows import channels, message_ids, messages, preferences, ratios, turns
+from store.db.rows import channels, facts, message_ids, messages, preferences, ratios, turns
 from store.db.transfer.records import KINDS, Record
 
 # Where each type of record is stored. A field is the column of its name, unless `RENAMED` has it.
@@ -24,8 +24,9 @@ TABLES: dict[str, Table] = {
     "turn": turns,
     "ratio": ratios,
     "preference": preferences,
+    "fact": facts,
 }
-RENAMED = {"channel": "channel_id", "content": "blocks"}
+RENAMED = {"channel": "channel_id", "content": "blocks", "source_channel": "source_channel_id"}
 STORED_AS_JSON = ("content", "metadata", "pruning", "ratios", "raw_usage")
 
 _OF_A_CHANNEL = ("message", "message_id", "summary", "import", "turn")
@@ -80,6 +81,24 @@ def records(conn: Connection, bot: str, wanted: Filter) -> Iterator[Record]:
         if wanted.author_id:
             wishes = wishes.where(preferences.c.author_id == wanted.author_id)
         yield from _read(conn, "preference", _in_order(conn, preferences, wishes), {})
+    yield from _read(conn, "fact", _in_order(conn, facts, _facts(bot, wanted)), {})
+
+
+def _facts(bot: str, wanted: Filter) -> Select[Any]:
+    source = rows.keys.c.key
+    fields = (
+        source if name == "source_channel" else facts.c[name] for name in KINDS["fact"].checks
+    )
+    query = select(*fields).outerjoin_from(
+        facts, rows.keys, rows.keys.c.id == facts.c.source_channel_id
+    )
+    return query.where(
+        facts.c.bot == bot,
+        *([source == wanted.channel] if wanted.channel else []),
+        *([facts.c.author_id == wanted.author_id] if wanted.author_id else []),
+        *([facts.c.stored_at >= wanted.since] if wanted.since else []),
+        *([facts.c.stored_at < wanted.until] if wanted.until else []),
+    )
 
 
 def _channel_keys(conn: Connection, bot: str, wanted: Filter) -> Iterator[dict[int, str]]:

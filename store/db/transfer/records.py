@@ -185,6 +185,16 @@ KINDS = {
     "preference": Kind(
         required="author_id", author_id=_text, max_messages=_whole, max_tokens=_whole
     ),
+    "fact": Kind(
+        required="author_id key text everywhere stored_at",
+        author_id=_key,
+        key=_key,
+        text=_text,
+        everywhere=_flag,
+        stored_at=_time,
+        source_channel=_key,
+        source_seq=_whole,
+    ),
 }
 
 

@@ -91,8 +91,8 @@ def restore(
     tally.channels = restored
     if restoring.existing:
         tally.reading.note(
-            "Channels that were here already kept their own titles, edits, deletions, resets and "
-            f"summaries: {len(restoring.existing):,}."
+            "Channels that were here already kept their own titles, edits, deletions, resets, "
+            f"facts and summaries: {len(restoring.existing):,}."
         )
 
 
@@ -162,8 +162,22 @@ class _Restoring:
         elif "channel_id" in table.c:
             insert_many(self._conn, table, self._placed(self._in_new_channels(rows)))
         else:  # what the bot has learnt or been told since stays
+            if type == "fact" and not (rows := self._with_sources(rows)):
+                return
             keep = upsert(self._conn, table).on_conflict_do_nothing()
             self._conn.execute(keep, [row | {"bot": self._bot} for row in rows])
+
+    def _with_sources(self, facts: list[Record]) -> list[Record]:
+        """The facts that no existing channel gave. A filtered export may lack a fact's source."""
+        new = [fact for fact in facts if fact["source_channel"] not in self.existing]
+        found = find_channels(self._conn, self._bot, {fact["source_channel"] or "" for fact in new})
+        for fact in new:
+            channel = found.get(fact.pop("source_channel"))
+            source = select(messages.c.channel_id, messages.c.seq)
+            source = source.filter_by(channel_id=channel and channel.id, seq=fact["source_seq"])
+            place = channel and self._conn.execute(source).first()
+            fact["source_channel_id"], fact["source_seq"] = place or (None, None)
+        return new
 
     def _put_messages(self, rows: list[Record]) -> None:
         self._spool.add(_staged(row) for row in rows if row["channel"] in self.existing)
