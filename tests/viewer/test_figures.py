@@ -179,8 +179,11 @@ def test_the_pages_the_command_and_sql_agree(sync, url, sql, cli, command):
             total, conversations = list_at(address(**given))
             assert total == by_sql(sql, given) == by_command(cli, given), given
             if given.keys() - {"bot"}:
-                where = conditions(given, "sent_at")
-                query = f"SELECT DISTINCT bot, channel FROM history_log WHERE {where}"
+                query = f"""
+                    SELECT bot, channel FROM history_log WHERE {conditions(given, "sent_at")}
+                    UNION SELECT bot, channel FROM history_usage
+                    WHERE {conditions(given, "called_at")} AND channel IS NOT NULL
+                """
                 assert conversations == sorted(sql(query)), given
         assert list_at(address(owner=1, bot="a")) == (Sum(), [("a", "silent")])
         owned = list_at(address(owner=3))

@@ -76,10 +76,11 @@ def totals(conn: Connection, selection: Selection, by: Grouping) -> dict[Any, Sp
 
 def by_person(conn: Connection, selection: Selection) -> dict[Person | None, Spending]:
     """Dearest first. None has the calls that answered nobody, or someone who is forgotten."""
-    parts = defaultdict(list)
-    for (bot, key), spent in grouped(conn, selection, usage.c.bot, usage.c.person).items():
-        parts[None if key is None else Person(bot, key)].append(spent)
-    return dearest_first({person: Spending.sum(each) for person, each in parts.items()})
+    rows = grouped(conn, selection, usage.c.bot, usage.c.person).items()
+    found: dict[Person | None, Spending] = {Person(*who): spent for who, spent in rows if who[1]}
+    if unknown := [spent for who, spent in rows if not who[1]]:
+        found[None] = Spending.sum(unknown)
+    return dearest_first(found)
 
 
 def over_time(
