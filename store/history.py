@@ -12,15 +12,17 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from store import drafts, erasing, inputs, providers, replies
 from store.bot_scope import BotScope
+from store.context import loading, summarize
 from store.context.request import Request
-from store.context.view import Context, model_of, slow_part
+from store.context.summarize import Summarizer
+from store.context.view import Context, check_context, model_of, request_of, slow_part
 from store.db.conversations import deleting, forking, listing, rewinding
 from store.db.engine import address, waiting
 from store.db.engine.database import Database
 from store.db.erasure import forgetting
 from store.db.erasure.scope import Scope
 from store.db.memory import facts as stored_facts
-from store.db.memory import folding, preferences, windows
+from store.db.memory import pins, preferences
 from store.db.messages import changes, log, lookup, tail, totals, turns
 from store.db.transfer import imports
 from store.errors import InvalidInputError
@@ -299,7 +301,7 @@ class HistoryStore:
 
         def index_and_load(database: Database) -> Context:
             recalling.update_index(database, bot, [key])
-            return database.read(windows.load, bot, key, request).result()
+            return database.read(loading.load, bot, key, request).result()
 
         calls, searches = self.scope.on(key), recall and isinstance(recall, str)
         if searches:
@@ -307,7 +309,7 @@ class HistoryStore:
         found = await (
             calls.job(index_and_load)
             if searches
-            else calls.read_autocommit(windows.load, bot, key, request)
+            else calls.read_autocommit(loading.load, bot, key, request)
         )
         if work := slow_part(found):
             await waiting.in_thread(work)
@@ -404,17 +406,28 @@ class HistoryStore:
         return await scope.embeddings.embed_all(scope.database, scope.bot, key)
 
     async def summarize(
-        self, channel: Id, summarizer: folding.Summarizer, *, max_tokens: int = 8000
+        self,
+        channel: Id,
+        summarizer: Summarizer,
+        *,
+        max_tokens: int = 8000,
+        context: Context | None = None,
     ) -> str | None:
-        """Fold what has left a window of `max_tokens` into the running summary, and give it."""
+        """Add what has left the window to the running summary, and give that.
+
+        The window goes by all the options that `context` was made with, or else by `max_tokens`.
+        """
         key, max_tokens = inputs.key(channel), inputs.count(max_tokens, "max_tokens", 1)
+        if context is not None:
+            check_context(context, key)
         scope = self.scope
         scope.database.require_own(
             "`summarize` cannot run in `using`, since it would hold your transaction open while a "
             "model answers. Call it on the store itself, after you commit."
         )
-        return await folding.fold(
-            scope.database, scope.bot, key, summarizer, max_tokens, scope.priced
+        window = max_tokens if context is None else request_of(context)
+        return await summarize.update(
+            scope.database, scope.bot, key, summarizer, window, scope.priced
         )
 
     async def remember(
@@ -445,6 +458,22 @@ class HistoryStore:
     def memory_tools(self, channel: Id, *, author_id: Id | None = None) -> MemoryTools:
         """Tools with which a model searches this channel's past, and keeps facts about a person."""
         return MemoryTools(self.scope, channel, author_id)
+
+    async def pin(
+        self, channel: Id, message: Message | Id | None = None, *, seq: int | None = None
+    ) -> bool:
+        """Show a message in every context from now on. False if it is unknown or hidden."""
+        key = inputs.key(channel)
+        target = lookup.named(key, message, seq)
+        return await self.scope.on(key).write(pins.put, self.scope.bot, key, target, True)
+
+    async def unpin(
+        self, channel: Id, message: Message | Id | None = None, *, seq: int | None = None
+    ) -> bool:
+        """Let a pinned message leave the window like any other. False if it is unknown."""
+        key = inputs.key(channel)
+        target = lookup.named(key, message, seq)
+        return await self.scope.on(key).write(pins.put, self.scope.bot, key, target, False)
 
     async def set_preferences(
         self, author_id: Id, *, max_messages: int | None = None, max_tokens: int | None = None

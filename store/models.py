@@ -130,7 +130,7 @@ class ChannelRow(Model):
     terms_version: Mapped[int] = mapped_column(server_default="0")
     # JSON: where MessageHistory's pruning stands. Numbers only, so erasure can leave it.
     pruning: Mapped[str | None]
-    # JSON: how many times our count each model counts here. `context.ratios.Known` reads it.
+    # JSON: how many times our count each model counts here. `context.ratios.TokenRatios` reads it.
     ratios: Mapped[str | None]
     # For a DM: whose line was last removed from it, so that `forget` still knows the DM as theirs.
     past_author_id: Mapped[str | None]

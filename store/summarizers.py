@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from store import inputs
-from store.db.memory.folding import Summarizer
+from store.context.summarize import Summarizer
 from store.errors import InvalidInputError
 from store.values import Message
 

@@ -65,6 +65,7 @@ class Message:
     response_id: str | None = None
     format: str | None = None
     question_seq: int | None = None  # of the user's message that a reply or a result answers
+    pinned: bool = False
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:

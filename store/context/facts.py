@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from store import sizes, tokens
-from store.context import speakers, trimming
+from store.context import speakers
+from store.context.cuts import cut_text
 
 _SHORTEST_LINE = 8  # tokens
 
@@ -24,7 +25,7 @@ def passage(newest_first: Iterable[tuple[str, str]], limit: int, author: str | N
             break
         # On one line and behind a mark, so that no fact can pass for a speaker or for a notice.
         line = speakers.MARK + " ".join(f"(key {key}) {text}".split())
-        line = line if lines else trimming.shorten(line, left - 1)
+        line = line if lines else cut_text(line, left - 1)
         if (size := tokens.count(line) + 1) <= left:
             lines.append(line)
             left -= size

@@ -11,26 +11,16 @@ from datetime import datetime, tzinfo
 from typing import NamedTuple
 
 from store.context import speakers
+from store.db.memory.quotes import QUOTED_CHARACTERS, Quoted
 from store.providers.parts import Part, TextPart
-from store.values import Message, Role
+from store.values import Message
 
-QUOTED_CHARACTERS = 120
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # strftime's follow the locale
 # What a heading is taken to cost, for the purpose of spacing window starts.
 _TIME_TOKENS = 14
 _QUOTE_TOKENS = 20
 _NO_BRACKETS = str.maketrans("[]［］", "()()")  # or a name could end the heading
 _LOOKALIKE = re.compile(r"[^\w|]{0,20}?\[\W{0,5}(?:in reply to|(?:\w+ )?\d{4}-\d\d-\d\d)", re.I)
-
-
-class Quoted(NamedTuple):
-    """A message that another one replies to. `text` is only its start."""
-
-    seq: int
-    role: Role
-    author: str | None
-    author_id: str | None
-    text: str
 
 
 class Heading(NamedTuple):

@@ -34,7 +34,7 @@ _LEFT, _LEFT_IF_GUESSED = 0.05, 0.2
 BySize = dict[int, float]
 
 
-class Known(NamedTuple):
+class TokenRatios(NamedTuple):
     """What is stored: the ratios that a bot's channels share, and one channel's own.
 
     `own` is JSON: `{model: {"latest": the last report, "sizes": [[size, ratio], ...]}}`.
@@ -80,7 +80,7 @@ def observed(model: str, reported: int, counted: int) -> Ratio | None:
     return Ratio(without_release_date(model), 2 ** (reported.bit_length() - 1), round(ratio, 3))
 
 
-def learn(known: Known, report: Ratio, *, is_full: bool) -> RatioUpdate:
+def learn(known: TokenRatios, report: Ratio, *, is_full: bool) -> RatioUpdate:
     """What to store after a report. `is_full` is whether the request left messages out."""
     model, size, latest = report
     models = json.loads(known.own or "{}")
@@ -98,7 +98,8 @@ def learn(known: Known, report: Ratio, *, is_full: bool) -> RatioUpdate:
     if size not in shared:
         smaller = [ratio for other, ratio in shared.items() if other < size]
         shared[size] = min(lower, _MOST_IF_GUESSED, *smaller)
-    # All channels write these rows, so only a long channel that changed its mind raises one.
+    # Every channel shares these rows. To keep writes rare, raise one only when a channel with a
+    # full window has just raised its own ratio.
     if is_full and own.get(size) != before.get(size) and own[size] > shared[size] * _TOLERANCE:
         shared[size] = own[size]
     changed = [Ratio(model, *each) for each in sorted(shared.items() - stored.items())]

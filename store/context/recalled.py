@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from datetime import tzinfo
 
 from store import inputs, sizes, tokens
-from store.context import headings, speakers, trimming
+from store.context import headings, speakers
+from store.context.cuts import cut_text
 from store.context.request import Request
 from store.search import terms
 from store.search.questions import Question
@@ -38,7 +39,7 @@ def passage(best_first: Iterable[Message], limit: int, request: Request) -> str 
         time = times.setdefault(message.channel, message.at.timestamp() if message.at else 0)
         place = time, message.channel, message.seq
         if message.text.strip() and place not in lines:
-            lines[place] = trimming.shorten(_line(message, request), min(longest, left - 1))
+            lines[place] = cut_text(_line(message, request), min(longest, left - 1))
             left -= tokens.count(lines[place]) + 1
     return "\n".join([_HEADING, *(lines[place] for place in sorted(lines))]) if lines else None
 

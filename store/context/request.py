@@ -29,6 +29,8 @@ class Request:
     quote_replies: bool = False
     note: str | None = None
     meaning: Meaning | None = None  # of the question in `recall`, if the store has an embedder
+    before: int | None = None  # a seq. The context is as if the log ended just before it.
+    keeps_reasoning: bool = False  # whether earlier replies keep their `<think>` text
 
     def __post_init__(self) -> None:
         self.system = providers.read_system(self.system)

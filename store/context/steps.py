@@ -1,13 +1,14 @@
 """From the log's order to a request's: each call with its results, each reply where it belongs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from store import sizes, tokens
 from store.context import scaling, speakers
 from store.context.headings import Heading, Headings, headed
+from store.db.messages.tail import Stored
 from store.providers import has_items, parts_of
 from store.providers.entries import Entry
 from store.providers.parts import (
@@ -22,34 +23,33 @@ from store.providers.parts import (
     text_of,
     words,
 )
-from store.values import Message
 
 INTERRUPTED = "The call was interrupted, and gave no result."
+RUNNING = "The call is still running."
 LATE = "[The result of an earlier tool call]"
 # What a message is taken to cost beyond its content, for the purpose of spacing window starts.
 _FRAMING = 6
 
 
-class Stored(NamedTuple):
-    """A message, and what its row knows besides."""
+class Origin(NamedTuple):
+    """The message that holds a result, and the result's size."""
 
-    message: Message
-    format: str | None
-    running_tokens: int
-    after_seq: int | None = None
-    fingerprint: str | None = None
-    has_files: bool = False  # whether it has attachments that are stored outside its row
+    seq: int
+    tokens: int
 
 
 @dataclass(slots=True, eq=False)
 class Step(Entry):
-    """What a window takes whole or not at all: a message, with the results of any calls in it."""
+    """What a window shows or drops as one: a message, with the results of any calls in it."""
 
     tokens: int = 0
-    position: int = 0  # how far into the channel it lies, in tokens; it never changes
+    position: int = 0  # how far into the channel it lies, in tokens of short forms. It is fixed.
     opens: bool = False  # whether an exchange begins here
     remarks: Sequence[Part] = ()  # what was sent along with the results
     heading: Heading | None = None  # what its first text starts with
+    origins: Sequence[Origin] = ()  # one for each result
+    pinned: bool = False  # whether any of its messages is
+    cleared: bool = False  # whether this is a short form, with notes in place of its results
 
     @property
     def seq(self) -> int:
@@ -76,9 +76,13 @@ def arrange(
     max_chars: int | None = None,
     media_room: int | None = None,
     headings: Headings | None = None,
+    floor: int = 0,
 ) -> list[Step]:
-    """The steps that a stretch of the log makes. In a `group`, users' words follow their names."""
-    arrangement = _Arrangement()
+    """The steps that a stretch of the log makes. In a `group`, users' words follow their names.
+
+    The messages up to the seq `floor` were picked from further back, with gaps between them.
+    """
+    arrangement = _Arrangement(floor)
     for stored in log:
         step = _step(stored, max_chars, media_room)
         if step.role == "user":
@@ -100,19 +104,21 @@ def _head(step: Step, headings: Headings, group: bool) -> None:
     if message.role == "user":
         step.heading = headings.of(message, group)
         text = str(step.heading)
-        before, step.parts = _length(step.parts), headed(step.parts, text)
-        step.tokens += tokens.count(text) + max(_length(step.parts) - before - len(text), 0)
+        before, step.parts = text_length(step.parts), headed(step.parts, text)
+        step.tokens += tokens.count(text) + max(text_length(step.parts) - before - len(text), 0)
 
 
-def _length(parts: Iterable[Part]) -> int:
+def text_length(parts: Iterable[Part]) -> int:
     return sum([len(text_of(part)) for part in parts])
 
 
 def _step(stored: Stored, max_chars: int | None, media_room: int | None) -> Step:
-    message, format, running_tokens, _, fingerprint, has_files = stored
-    content, count = message.content, message.tokens
+    message, running_tokens, _, fingerprint, has_files, is_abridged, answers = stored
+    content, count, format = message.content, message.tokens, message.format
     parts: list[Part]
-    if isinstance(content, str):
+    if answers:
+        plain, parts = False, [ResultPart(answers[0], (TextPart(message.text),), answers[1])]
+    elif isinstance(content, str):
         # It is blank if it is an empty reply, or a message that was edited away.
         plain, parts = True, [TextPart(content)] if content and not content.isspace() else []
     else:
@@ -125,13 +131,15 @@ def _step(stored: Stored, max_chars: int | None, media_room: int | None) -> Step
         text = _start(message.text, max_chars)
         count = sizes.total(parts)
         message = replace(message, text=text, content=text if plain else content, tokens=count)
-    elif message.tokens_estimated and tokens.exact():
+    elif message.tokens_estimated and not is_abridged and tokens.exact():
         count = sizes.total(parts)
     count += sizes.MESSAGE_TOKENS
     position = running_tokens + _FRAMING * message.seq
-    return Step(
+    step = Step(
         message.role, parts, plain, [message], format, fingerprint, (), False, count, position
     )
+    step.pinned = message.pinned
+    return step
 
 
 def _cut(parts: Iterable[Part], limit: int) -> list[Part]:
@@ -153,7 +161,8 @@ def _start(text: str, limit: int) -> str:
 
 
 class _Arrangement:
-    def __init__(self) -> None:
+    def __init__(self, floor: int) -> None:
+        self._floor = floor
         self._steps: list[Step] = []
         self._open: dict[str, list[Step]] = defaultdict(list)  # by call id, oldest first
         self._results: dict[Step, list[ResultPart]] = defaultdict(list)
@@ -193,17 +202,28 @@ class _Arrangement:
         if results:  # a reply that was stored together with the answers to its calls
             step.parts = [part for part in step.parts if not isinstance(part, ResultPart)]
         last = self._steps[-1] if self._steps else None
-        if last and after_seq is None and last not in self._results and _continues(last, step):
+        if last and after_seq is None and self._continues(last, step):
             last.messages = [*last.messages, *step.messages]
             last.parts = [*last.parts, *step.parts]
             last.tokens += step.tokens
+            last.pinned |= step.pinned
             step = last
         else:
             self._insert(step, after_seq)
         for id in calls:
             self._open[id].append(step)
         for result in results:
-            self._answer(result)
+            self._answer(result, Origin(step.messages[-1].seq, sizes.total(result.parts)))
+
+    def _continues(self, last: Step, step: Step) -> bool:
+        """Whether two messages are pieces of one reply."""
+        return (
+            last.role == "assistant"
+            and last not in self._results
+            and last.format == step.format
+            and has_items(step.format)
+            and not last.seq <= self._floor < step.seq
+        )
 
     def _insert(self, reply: Step, after_seq: int | None) -> None:
         """Put a reply right after what it saw, and after any other reply to the same."""
@@ -221,9 +241,11 @@ class _Arrangement:
         strays: list[Part] = []
         results = [part for part in step.parts if isinstance(part, ResultPart)]
         for result in results:
-            if answered := self._answer(result):
+            size = step.tokens if len(step.parts) == 1 else _framed([result])
+            origin = Origin(step.seq, size - sizes.MESSAGE_TOKENS - sizes.TOOL_TOKENS)
+            if answered := self._answer(result, origin):
                 caller = answered
-                caller.tokens += step.tokens if len(step.parts) == 1 else _framed([result])
+                caller.tokens += size
             elif is_newest or self._is_awaited(result):
                 strays.append(result)
         rest: list[Part] = [
@@ -235,12 +257,13 @@ class _Arrangement:
             rest.insert(0, TextPart(speakers.quoted(f"{LATE}\n{words(strays)}")))
         if caller:
             caller.messages = [*caller.messages, *step.messages]
+            caller.pinned |= step.pinned
             caller.remarks = [*caller.remarks, *rest]
             caller.tokens += _framed(rest) if rest else 0
         elif rest:
             self._steps.append(replace(step, role="user", parts=rest, tokens=_framed(rest)))
 
-    def _answer(self, result: ResultPart) -> Step | None:
+    def _answer(self, result: ResultPart, origin: Origin) -> Step | None:
         """Give a result to the nearest open call with its id, and say whose call that was."""
         if not self._open[result.id]:
             id = self._id_by_name(result)
@@ -249,6 +272,7 @@ class _Arrangement:
             result = result._replace(id=id)
         caller = self._open[result.id].pop()
         self._results[caller].append(result)
+        caller.origins = [*caller.origins, origin]
         return caller
 
     def _id_by_name(self, result: ResultPart) -> str | None:
@@ -266,8 +290,12 @@ class _Arrangement:
     def finish(self) -> list[Step]:
         for id, callers in self._open.items():
             for caller in callers:
-                result = ResultPart(id, (TextPart(INTERRUPTED),), is_error=True)
+                if any(call.is_async for call in calls_in(caller.parts) if call.id == id):
+                    result = ResultPart(id, (TextPart(RUNNING),), running=True)
+                else:
+                    result = ResultPart(id, (TextPart(INTERRUPTED),), is_error=True)
                 self._results[caller].append(result)
+                caller.origins = [*caller.origins, Origin(0, sizes.total(result.parts))]
                 caller.tokens += _framed([result])
         for caller, results in self._results.items():
             caller.results = results
@@ -280,69 +308,5 @@ class _Arrangement:
         return self._steps
 
 
-def _continues(last: Step, step: Step) -> bool:
-    """Whether two messages are pieces of one reply."""
-    return last.role == "assistant" and last.format == step.format and has_items(step.format)
-
-
 def _framed(parts: Iterable[Part]) -> int:
     return sizes.MESSAGE_TOKENS + sizes.total(parts)
-
-
-def labelled(steps: Sequence[Step]) -> list[Step]:
-    """The steps of a group's window, in which two people of one name are told apart."""
-    spoken: list[speakers.Spoken] = []
-    for step in steps:
-        if step.role == "user":
-            spoken.append(step.messages[0])
-            if step.heading and step.heading.speaker and step.heading.quoted:
-                spoken.append(step.heading.quoted)
-    authors = {each.author for each in spoken}
-    if None in authors and len(authors) > 1:
-        names = {speakers.likeness(speakers.name(author)) for author in authors if author}
-        steps = [_as_nobodys(step, names) for step in steps]
-    labels = speakers.labels(spoken)
-    if not labels:
-        return list(steps)
-    return [_requoted(_relabelled(step, labels), labels) for step in steps]
-
-
-def _as_nobodys(step: Step, names: set[str]) -> Step:
-    """A message with no author is labelled only if it could pass for one of these speakers'."""
-    if step.role != "user" or step.messages[0].author is not None:
-        return step
-    parts, start = [], len(str(step.heading or ""))
-    for part in step.parts:
-        if isinstance(part, TextPart):
-            heading, text, start = part.text[:start], part.text[start:], 0
-            if names & speakers.claimed(text):
-                part = part._replace(text=heading + speakers.UNNAMED + speakers.quoted(text))
-        parts.append(part)
-    added = _length(parts) - _length(step.parts)
-    return replace(step, parts=parts, tokens=step.tokens + added) if added else step
-
-
-def _relabelled(step: Step, labels: Mapping[int, str]) -> Step:
-    if step.seq not in labels or step.messages[0].role != "user":
-        return step
-    label, name = labels[step.seq], speakers.name(step.messages[0].author)
-    parts, start = [], len(str(step.heading or ""))
-    for part in step.parts:
-        if isinstance(part, TextPart):
-            text = part.text[:start] + part.text[start:].replace(name, label, 1)
-            part, start = part._replace(text=text), 0
-        parts.append(part)
-    count = step.tokens + tokens.count_recurring(label[len(name) :]) * len(parts)
-    return replace(step, parts=parts, tokens=count)
-
-
-def _requoted(step: Step, labels: Mapping[int, str]) -> Step:
-    if not (step.heading and step.heading.quoted and step.heading.quoted.seq in labels):
-        return step
-    heading = step.heading._replace(speaker=labels[step.heading.quoted.seq])
-    old, new = str(step.heading), str(heading)
-    first, text = next((n, part) for n, part in enumerate(step.parts) if isinstance(part, TextPart))
-    parts = list(step.parts)
-    parts[first] = text._replace(text=new + text.text[len(old) :])
-    count = step.tokens + tokens.count(new) - tokens.count(old)
-    return replace(step, parts=parts, tokens=count, heading=heading)

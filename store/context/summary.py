@@ -1,19 +1,14 @@
 """What a summarizer is shown, and which of its answers may become the summary."""
 
-import re
 from dataclasses import replace
 
-from store import inputs, providers, tokens
+from store import inputs, providers
+from store.context.cuts import cut_text
 from store.errors import InvalidInputError
 from store.providers.parts import CallPart
+from store.reasoning import without_reasoning
 from store.values import Message, ModelCall, StopReason
 
-# Local servers leave a model's reasoning in its text. Some templates write the opening tag for it.
-_REASONING = re.compile(
-    r"\A\s*<(think|thinking|thought|reasoning)>.*?(</\1>|\Z)"
-    r"|\A\s*\[THINK].*?(\[/THINK]|\Z)|\A.*?^</think>$",
-    re.DOTALL | re.MULTILINE,
-)
 _NOT_WHOLE: dict[StopReason | None, str] = {
     "length": "ran out of output tokens. Allow it more",
     "refused": "refused. Try another model, or other instructions",
@@ -22,9 +17,9 @@ _NOT_WHOLE: dict[StopReason | None, str] = {
 }
 
 
-def shown(message: Message, format: str | None, max_tokens: int) -> Message:
+def shown(message: Message, max_tokens: int) -> Message:
     """With a line of text for each tool call, whose arguments may be all that records a fact."""
-    parts = providers.parts_of(message.content, format)
+    parts = providers.parts_of(message.content, message.format)
     calls = [
         f"[Tool call: {part.name}({part.arguments})]"
         for part in parts
@@ -33,8 +28,8 @@ def shown(message: Message, format: str | None, max_tokens: int) -> Message:
     text = "\n".join(filter(None, [message.text, *calls]))
     if message.tokens <= max_tokens:
         return replace(message, text=text)
-    start = text[: len(text) * max_tokens // max(tokens.count(text), 1)]
-    return replace(message, text=start, content=start, tokens=max_tokens)
+    cut = cut_text(text, max_tokens)
+    return replace(message, text=cut, content=cut, tokens=max_tokens)
 
 
 def read_answer(answer: object) -> tuple[str, ModelCall | None]:
@@ -56,8 +51,7 @@ def accepted(text: str, turn: ModelCall | None) -> str:
     stays = "The summary stays as it was, because the summarizer"
     if turn and turn.stop_reason in _NOT_WHOLE:
         raise InvalidInputError(f"{stays}'s model {_NOT_WHOLE[turn.stop_reason]}.")
-    while reasoning := _REASONING.match(text):
-        text = text[reasoning.end() :].lstrip()
+    text = without_reasoning(text)
     if not text.strip():
         raise InvalidInputError(
             f"{stays} gave no text, or only reasoning. Allow its model more output tokens."

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from store import providers, questions
-from store.context import ratios, sizes, steps, tokens
+from store import providers, questions, sizes, tokens
+from store.context import ratios, steps
+from store.context.budget import Budget
 from store.context.request import Request
-from store.context.window import Budget, Window
+from store.context.window import Window
 from store.errors import InvalidInputError
 from store.providers import usage
 from store.providers.anthropic.render import AnthropicMessage
@@ -35,17 +36,19 @@ class Plan:
     last_seq: int
     request: Request
     system: str | list[Block]
+    known: ratios.TokenRatios
     budget: Budget
     window: Window
-    recalled: str | None = None
+    summary_seq: int | None  # the last seq that the summary covers, if one is shown
+    passages: list[str] = field(default_factory=list)  # facts and recalled messages
     # Some stored blocks expire. A context goes by one moment, so that it always renders the same.
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     has_media: bool = False
 
     @property
     def tokens(self) -> int:
-        recalled = sizes.MESSAGE_TOKENS + tokens.count(self.recalled) if self.recalled else 0
-        return self.budget.fixed + self.window.tokens + recalled
+        added = sum([sizes.MESSAGE_TOKENS + tokens.count(text) for text in self.passages])
+        return self.budget.fixed + self.window.tokens + added
 
     @property
     def bytes_without_media(self) -> int:
@@ -54,20 +57,20 @@ class Plan:
     def entries(self) -> list[Entry]:
         window = self.window
         shown = window.steps
-        passing = [text for text in (self.recalled, self.request.note) if text]
-        if not passing and window.undisturbed < len(shown):
-            latest = shown[window.undisturbed :]
+        added = [text for text in (*self.passages, self.request.note) if text]
+        if not added and window.replayable_from < len(shown):
+            latest = shown[window.replayable_from :]
             latest = [replace(step, fingerprint=step.fingerprint or UNCHANGED) for step in latest]
-            shown = shown[: window.undisturbed] + latest
+            shown = shown[: window.replayable_from] + latest
         entries = steps.entries(shown)
         if window.lead:
             entries.insert(0, text_entry("user", window.lead))
-        if passing:
+        if added:
             # A question keeps the last word.
             asks = entries and entries[-1].role == "user"
             question = [replace(entries.pop(), this_request_only=True)] if asks else []
             entries += [
-                *(text_entry("user", text, this_request_only=True) for text in passing),
+                *(text_entry("user", text, this_request_only=True) for text in added),
                 *question,
             ]
         return entries
@@ -90,6 +93,8 @@ class Context:
 
     `messages` are the stored ones that it shows, in the request's order, and `dropped` is how many
     it leaves out. `system` is empty if there is none. `tokens` is the size of the whole request.
+
+    A message that is far too large to show whole may have only part of its text here.
     """
 
     messages: list[Message]
@@ -132,7 +137,7 @@ class Context:
 
 def context_of(plan: Plan, dropped: int) -> Context:
     messages = [message for step in plan.window.steps for message in step.messages]
-    size = min(math.ceil(plan.tokens * plan.budget.ratio), plan.request.max_tokens)
+    size = math.ceil(round(plan.tokens * plan.budget.ratio, 6))
     return Context(messages, plan.system, size, dropped, plan)
 
 
@@ -143,6 +148,10 @@ def slow_part(context: Context) -> Callable[[], object] | None:
         return None
     limits = providers.likely_media(plan.request.model)[0]
     return lambda: fitting.fitted(plan.entries(), limits, plan.target())
+
+
+def request_of(context: Context) -> Request:
+    return context._plan.request
 
 
 def model_of(context: object) -> str | None:
@@ -172,7 +181,7 @@ def attach(context: Context, draft: MessageDraft) -> None:
         context_tokens=context.tokens,
         system_digest=_digest(providers.system_text(plan.system)) if plan.system else None,
         token_ratio=plan.budget.ratio,
-        summary_seq=None,
+        summary_seq=plan.summary_seq,
     )
     if draft.turn and draft.turn.latency_ms is None and draft.at:
         draft.turn.latency_ms = max(round((draft.at - plan.now).total_seconds() * 1000), 0)
@@ -181,9 +190,7 @@ def attach(context: Context, draft: MessageDraft) -> None:
         draft.fingerprint = providers.fingerprint(thinking, plan.entries(), plan.target())
     model = draft.turn and (plan.request.model or draft.turn.usage.model)
     if draft.turn and model and (report := _ratio(plan, model, reply, draft.turn)):
-        draft.turn.ratio_update = ratios.learn(
-            plan.budget.known, report, is_full=context.dropped > 0
-        )
+        draft.turn.ratio_update = ratios.learn(plan.known, report, is_full=context.dropped > 0)
 
 
 def _digest(text: str) -> str:

@@ -1,233 +1,318 @@
-"""Choosing what a model is sent.
+"""Choosing what a model is sent. A window loses the least useful things first.
 
-Picture a mark along the channel after every so many tokens. That distance is the stride, about a
-third of the budget. A window may start only at the first exchange after a mark. So its start stays
-put for many turns and then jumps, and the provider's prompt cache hits in between. The marks follow
-from the log alone, so every process finds the same start.
+    dropped, and in the summary | short | whole
+                              start   whole_from
+
+While all fits, all is whole. Then old steps lose their results, attachments and reasoning. Then
+their long texts and arguments are cut too. Only then are the oldest dropped. `marks` says where
+the two marks may stand, and `priorities` which steps are shown whatever their age.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate
+from typing import NamedTuple
 
 from store import sizes, tokens
-from store.context import ratios, trimming
-from store.context.request import Request
-from store.context.steps import Step, labelled
+from store.context import forms, marks
+from store.context.budget import Budget
+from store.context.labels import labelled
+from store.context.priorities import NOTICE, Allotment, Priorities
+from store.context.steps import Step
 from store.errors import BudgetError
-from store.providers.parts import OPENING, is_prefix_bound
-from store.values import Block
+from store.providers.parts import OPENING
 
-NOTICE = "[Earlier history has been truncated.]"
-_SUMMARY_HEADING = "[A summary of the earlier conversation]"
-# Shares of the budget. A longer stride lowers the bill, and leaves more of the window empty.
-_STRIDE = 1 / 3
-_SUMMARY = 1 / 4
-# An exchange with more messages than this is not read back to its start.
-_LONGEST_EXCHANGE = 500
+# The share of the room that the latest results keep. Past that, old steps are dropped instead.
+_LATEST_RESULTS = 1 / 5
+_ORDINARY_MESSAGE = 100  # tokens. However small the budget, no short form cuts such a message.
+_REPLIES_TRACED = 32
 
 
-@dataclass(frozen=True, slots=True)
-class Budget:
-    """A request's limits, in our own tokens."""
+class Stretch(NamedTuple):
+    """A channel's latest steps. Those before index `first` were picked from further back."""
 
-    total: int
-    fixed: int  # the system prompt, the tools and the note
-    stride: int
-    max_messages: int | None
-    ratio: float  # of the model's tokens to ours
-    max_tokens: int  # in the model's tokens
-    known: ratios.Known
-    note: int
-    # Whether recall gets its room even when nothing is dropped, as the caller's own choice must.
-    always_reserves: bool
+    steps: list[Step]
+    first: int = 0
+    complete: bool = True  # whether the channel has no others
+    group: bool = False
 
-    @classmethod
-    def of(cls, request: Request, system: str | list[Block], known: ratios.Known) -> "Budget":
-        note = sizes.MESSAGE_TOKENS + tokens.count(request.note) if request.note else 0
-        fixed = sizes.preamble_tokens(system, request.tools) + note
-        ratio = ratios.allowed(known.applying(), request.max_tokens, fixed)
-        total = int(request.max_tokens / ratio)
-        # A long system prompt needs a shorter stride. Halving it keeps the old marks as marks.
-        stride = max(int(total * _STRIDE), 1)
-        while stride > max((total - fixed) // 2, 1):
-            stride //= 2
-        return cls(
-            total,
-            fixed,
-            stride,
-            request.max_messages,
-            ratio,
-            request.max_tokens,
-            known,
-            note,
-            isinstance(request.recall, list),
-        )
 
-    @property
-    def room(self) -> int:
-        return self.total - self.fixed
-
-    @property
-    def summary_share(self) -> int:
-        return int(self.room * _SUMMARY)
-
-    def is_covered_by(self, steps: Sequence[Step]) -> bool:
-        """Whether these latest steps reach back further than any window could."""
-        # Whether thinking may be replayed depends on where the window started before.
-        reach = self.room + self.stride * any(_is_in_doubt(s) for s in steps if not s.plain)
-        size = count = beyond = 0
-        for step in reversed(steps):
-            size += step.tokens
-            count += len(step.messages)
-            if size > reach or count > (self.max_messages or count):
-                beyond += len(step.messages)
-                if step.opens or beyond > _LONGEST_EXCHANGE:
-                    return True
-        return False
+class StretchTooShortError(Exception):
+    """The window might reach further back than the steps that were read."""
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
     steps: list[Step]
-    lead: str | None  # the notice or the summary
-    # The replies from this index on are in the newest exchange, and were made from a window with
-    # the same start. Their thinking can be sent back even if they have no fingerprint.
-    undisturbed: int
+    lead: str | None  # the notice or the summary, if anything is dropped
     tokens: int
+    start_seq: int  # every message from here on is shown
+    # The replies from this index on were made from requests that began as this one does. So their
+    # thinking can be sent back even if they have no fingerprint.
+    replayable_from: int
 
-    @classmethod
-    def of(cls, steps: list[Step], lead: str | None, undisturbed: int) -> "Window":
-        return cls(steps, lead, undisturbed, _lead_tokens(lead, steps) + trimming.total(steps))
+    @property
+    def has_summary(self) -> bool:
+        return self.lead not in (None, NOTICE)
 
 
-def choose(
-    steps: Sequence[Step],
-    budget: Budget,
-    *,
-    complete: bool,
-    group: bool,
-    summary: str | None = None,
-    reserve: int = 0,
-) -> Window:
-    """The window over a channel's latest steps, which are `complete` if none comes before them.
+class _Limits(NamedTuple):
+    """What a short form keeps: of a message, and of a call's arguments or the words beside it."""
 
-    If anything is dropped, `reserve` tokens are left free where the open exchange allows it.
-    """
+    message: int
+    call: int
+
+
+def choose(stretch: Stretch, budget: Budget, summary: str | None = None) -> Window:
     try:
-        return _choose(steps, budget, complete, group, summary, reserve)
+        return _Choice(stretch, budget, summary).traced_window()
     except BudgetError:
         if budget.ratio == 1:
             raise
     # A ratio is an estimate, and never the reason that there is no request.
-    uncorrected = replace(budget, total=budget.max_tokens, ratio=1.0)
-    return _choose(steps, uncorrected, complete, group, None, 0)
+    return choose(stretch, replace(budget, total=budget.max_tokens, ratio=1.0), summary)
 
 
-def _choose(
-    steps: Sequence[Step],
-    budget: Budget,
-    complete: bool,
-    group: bool,
-    summary: str | None,
-    reserve: int,
-) -> Window:
-    if budget.room < 0:
-        raise _no_room(budget)
-    if not steps:
-        return Window.of([], None, 0)
-    search = _Search(steps, budget, complete, group)
-    leads = [(NOTICE, reserve), (NOTICE, 0)]
-    if summary:
-        text = trimming.shorten(f"{_SUMMARY_HEADING}\n{summary}", budget.summary_share)
-        leads[:0] = [(text, reserve), (text, 0)]
-    for lead, free in dict.fromkeys(leads):
-        if window := search.window(lead, free):
+class _Choice:
+    def __init__(self, stretch: Stretch, budget: Budget, summary: str | None) -> None:
+        self._stretch, self._budget, self._summary = stretch, budget, summary
+        longest = min(max(budget.room // 6, _ORDINARY_MESSAGE), sizes.SHORT_MESSAGE)
+        self._cut = _Limits(longest, sizes.SHORT_CALL)
+        self._uncut = _Limits(max(budget.room // 2, longest), max(budget.room // 2, longest))
+        self._short_forms: dict[tuple[Step, _Limits], Step] = {}
+
+    def traced_window(self) -> Window:
+        """The window, and which of its replies saw the same one.
+
+        A reply that was stored without its context has no fingerprint. For those of the open
+        exchange, the window is chosen again as it was when they were made.
+        """
+        steps = self._stretch.steps
+        window = self._window(steps)
+        if window.has_summary:  # which may have changed since
             return window
-    return search.trimmed()
+        shown, since, traced = window.steps, len(window.steps), 0
+        is_whole = window.lead is None and shown == steps
+        for back in range(1, len(shown) + 1):
+            step = shown[-back]
+            if step.opens or traced == _REPLIES_TRACED:
+                break
+            if not step.fingerprint and forms.has_bound_thinking(step):
+                if not (is_whole or self._was_sent(steps[:-back], window.lead, shown[:-back])):
+                    break
+                since, traced = len(shown) - back, traced + (not is_whole)
+        return window if since == len(shown) else replace(window, replayable_from=since)
 
+    def _was_sent(self, steps: list[Step], lead: str | None, shown: list[Step]) -> bool:
+        if any(step.pinned for step in shown):  # nothing says since when
+            return False
+        try:
+            then = self._window(steps)
+        except BudgetError:
+            return False
+        return then.lead == lead and _outline(then.steps) == _outline(shown)
 
-class _Search:
-    def __init__(self, steps: Sequence[Step], budget: Budget, complete: bool, group: bool) -> None:
-        self._steps, self._budget, self._complete, self._group = steps, budget, complete, group
-        self._sizes = [0, *accumulate([step.tokens for step in steps])]
-        self._counts = [0, *accumulate([len(step.messages) for step in steps])]
-        self._openings = [i for i in range(trimming.newest(steps) + 1) if steps[i].opens]
-        self._open_exchange = self._openings[-1] if self._openings else 0
-
-    def window(self, lead: str, reserve: int) -> Window | None:
-        """The longest window of whole exchanges that fits."""
-        room = self._budget.room - reserve - _lead_tokens(lead, self._steps)
-        for start in self._starts(len(self._steps), room):
-            is_whole = self._complete and not start
-            shown = self._shown(start)
-            window = Window.of(shown, None if is_whole else lead, self._undisturbed(start, room))
-            free = 0 if is_whole and not self._budget.always_reserves else reserve
-            if window.tokens <= self._budget.room - free:
+    def _window(self, steps: list[Step]) -> Window:
+        budget = self._budget
+        if budget.room < 0:
+            raise budget.too_small()
+        if self._may_show_all(steps):
+            window = self._finished(steps, None, 0)
+            if window.tokens <= budget.room - budget.reserved or not steps:
                 return window
-        return None
+        elif len(steps) <= self._stretch.first:
+            raise StretchTooShortError
+        pins = [index for index, step in enumerate(steps) if step.pinned]
+        priorities = Priorities(steps, pins, budget, self._cut.message)
+        for allotment in priorities.allotments(self._summary):
+            room = budget.room - budget.reserved
+            # Labels that tell speakers apart depend on who is shown, so they are counted last.
+            for _attempt in range(4):
+                window = self._within(steps, allotment, priorities.newest, room)
+                if (excess := window.tokens - budget.room + budget.reserved) <= 0:
+                    break
+                room -= excess
+            if window.tokens <= budget.room:
+                return window
+        raise budget.too_small(len(steps[priorities.newest].results))
 
-    def _starts(self, end: int, room: int) -> Iterator[int]:
-        """Where a window that ends at `end` may start, best first."""
-        limit = self._budget.max_messages or self._counts[end]
-        size, count = self._sizes[end], self._counts[end]
-        if self._complete and size <= self._budget.room and count <= limit:
-            yield 0
-        allowed = [i for i in self._openings if i < end and count - self._counts[i] <= limit]
-        stride = self._budget.stride
-        on_stride = [
-            index
-            for before, index in pairwise(allowed)
-            if self._steps[before].position // stride != self._steps[index].position // stride
+    def _may_show_all(self, steps: list[Step]) -> bool:
+        limit = self._budget.max_messages
+        return self._stretch.complete and not (limit and _count(steps) > limit)
+
+    def _within(self, steps: list[Step], allotment: Allotment, newest: int, room: int) -> Window:
+        """The window in `room` tokens, or else the allotment's required steps alone."""
+        if self._may_show_all(steps):
+            for limits in (self._uncut, self._cut):
+                if short := self._all_short(steps, allotment, limits, room):
+                    needs = _Needs(steps, short, allotment, self._budget)
+                    if needs.tokens(0) + _lead_tokens(None, steps) <= room:
+                        return self._filled(steps, short, [*range(len(steps))], None, newest, room)
+        short = self._all_short(steps, allotment, self._cut, None)
+        needs = _Needs(steps, short, allotment, self._budget)
+        room -= self._budget.reserved_if_dropping
+        start = self._start(steps, needs, room - _lead_tokens(allotment.lead, steps))
+        shown = needs.shown(start)
+        is_all = self._stretch.complete and len(shown) == len(steps)
+        return self._filled(steps, short, shown, None if is_all else allotment.lead, newest, room)
+
+    def _all_short(
+        self, steps: list[Step], allotment: Allotment, limits: _Limits, room: int | None
+    ) -> list[Step]:
+        """Each step's short form. It gives up, with none, once they pass `room`."""
+        found, size = [], 0
+        for index, step in enumerate(steps):
+            if index in allotment.forms:
+                step = allotment.forms[index]
+            elif not (step.plain and step.tokens <= limits.message):
+                if (step, limits) not in self._short_forms:
+                    self._short_forms[step, limits] = forms.short(step, *limits)
+                step = self._short_forms[step, limits]
+            found.append(step)
+            size += step.tokens
+            if room is not None and size > room:
+                return []
+        return found
+
+    def _start(self, steps: list[Step], needs: "_Needs", room: int) -> int:
+        """The first mark that fits, on the longest stride that fills half of the budget."""
+        budget, first, end = self._budget, self._stretch.first, len(steps)
+        if budget.max_messages and needs.messages(first) > budget.max_messages:
+            allowed = [i for i in range(first, end) if needs.messages(i) <= budget.max_messages]
+            first = next((i for i in allowed if steps[i].opens), allowed[0] if allowed else end)
+            if needs.tokens(first) <= room:
+                return first
+        elif not self._stretch.complete and needs.tokens(first) <= room:
+            raise StretchTooShortError
+        half = budget.total / 2 - budget.fixed
+        for stride in marks.strides(budget.stride):
+            fitting = (i for i in marks.starts(steps, stride) if i >= first)
+            start = next((i for i in fitting if needs.tokens(i) <= room), end)
+            if start < end and needs.short_tokens(start) >= half:
+                return start
+        return next((i for i in range(first, end) if needs.short_tokens(i) <= room), end)
+
+    def _filled(
+        self,
+        steps: list[Step],
+        short: list[Step],
+        shown: list[int],
+        lead: str | None,
+        newest: int,
+        room: int,
+    ) -> Window:
+        """Make the latest of the `shown` steps whole, as far as the room allows."""
+        chosen = [short[index] for index in shown]
+        run = len(shown)  # from here on the shown steps are the channel's last, with no gap
+        while run and self._stretch.first <= shown[run - 1] == len(steps) - len(shown) + run - 1:
+            run -= 1
+        free = room - _lead_tokens(lead, chosen) - sum([step.tokens for step in chosen])
+        savings = [steps[index].tokens - short[index].tokens for index in shown[run:]]
+        if any(savings):
+            whole = marks.whole_from(savings, free, self._budget.stride)
+            chosen[run + whole :] = [steps[index] for index in shown[run + whole :]]
+            free -= sum(savings[whole:])
+        place = shown.index(newest)
+        if chosen[place] is not steps[newest] and free > 0:
+            chosen[place] = _grown(steps[newest], chosen[place], free, room)
+        chosen = _without_gaps_in_thinking([steps[index] for index in shown], chosen)
+        return self._finished(chosen, lead, self._start_seq(steps, shown))
+
+    def _start_seq(self, steps: list[Step], shown: list[int]) -> int:
+        kept, first = set(shown), self._stretch.first
+        dropped = [step.messages[-1].seq for i, step in enumerate(steps) if i not in kept]
+        unread = 0 if self._stretch.complete else steps[first].seq - 1
+        return max([unread, *dropped]) + 1
+
+    def _finished(self, steps: list[Step], lead: str | None, start_seq: int) -> Window:
+        shown = labelled(steps) if self._stretch.group else steps
+        size = _lead_tokens(lead, shown) + sum([step.tokens for step in shown])
+        return Window(shown, lead, size, start_seq, len(shown))
+
+
+class _Needs:
+    """What a window takes, by the index of the step that it starts at."""
+
+    def __init__(
+        self, steps: list[Step], short: list[Step], allotment: Allotment, budget: Budget
+    ) -> None:
+        self._steps, self._short, self._required = steps, short, allotment.required
+        self._kept_whole = int(budget.room * _LATEST_RESULTS)
+        self._sizes = [0, *accumulate([step.tokens for step in short])]
+        self._counts = [0, *accumulate([len(step.messages) for step in steps])]
+        # A step of over half the room is seldom whole, so no room is kept for it.
+        savings = [
+            step.tokens - form.tokens if step.tokens <= budget.room // 2 else 0
+            for step, form in zip(steps, short, strict=True)
         ]
-        # Exchanges that are long for the budget may leave no start on a stride.
-        for start in (*allowed[:1], *on_stride, *allowed):
-            if size - self._sizes[start] <= room:
-                yield start
+        self._savings = [0, *accumulate(savings)]
+        self._already_whole = sum(
+            form.tokens
+            for index, form in allotment.forms.items()
+            if index not in self._required or index == len(steps) - 1
+        )
+        self._questions = [*accumulate([i if s.opens else -1 for i, s in enumerate(steps)], max)]
 
-    def _undisturbed(self, start: int, room: int) -> int:
-        """The first reply of the open exchange that was made from a window with this start."""
-        for index in range(self._open_exchange, len(self._steps)):
-            if _is_in_doubt(self._steps[index]) and next(self._starts(index, room), 0) == start:
-                return index - start
-        return len(self._steps)
+    def shown(self, start: int) -> list[int]:
+        return [*sorted(self._before(start)), *range(start, len(self._steps))]
 
-    def _shown(self, start: int) -> list[Step]:
-        return labelled(self._steps[start:]) if self._group else list(self._steps[start:])
+    def messages(self, start: int) -> int:
+        earlier = sum([len(self._steps[index].messages) for index in self._before(start)])
+        return earlier + self._counts[-1] - self._counts[start]
 
-    def trimmed(self) -> Window:
-        """The open exchange alone, cut down."""
-        steps = self._shown(self._open_exchange)
-        if self._budget.max_messages:
-            steps = trimming.within_count(steps, self._budget.max_messages)
-        fitted = trimming.within_tokens(steps, self._budget.room - _lead_tokens(NOTICE, steps))
-        if fitted is None:
-            raise _no_room(self._budget, max(len(step.results) for step in steps))
-        is_whole = self._complete and len(fitted) == len(self._steps)
-        return Window.of(fitted, None if is_whole else NOTICE, len(fitted))
+    def short_tokens(self, start: int) -> int:
+        earlier = sum([self._short[index].tokens for index in self._before(start)])
+        return earlier + self._sizes[-1] - self._sizes[start]
+
+    def tokens(self, start: int) -> int:
+        """With room for the latest results to be whole."""
+        savings = self._savings[-1] - self._savings[start]
+        return self.short_tokens(start) + max(
+            min(savings, self._kept_whole - self._already_whole), 0
+        )
+
+    def _before(self, start: int) -> set[int]:
+        """The required steps, and the question of an exchange that starts before the window."""
+        found = {index for index in self._required if index < start}
+        if start < len(self._steps) and 0 <= self._questions[start] < start:
+            found.add(self._questions[start])
+        return found
 
 
-def _is_in_doubt(step: Step) -> bool:
-    """Whether a step holds thinking with no record of the request that it answered."""
-    return not step.fingerprint and any(is_prefix_bound(part) for part in step.parts)
+def _grown(whole: Step, form: Step, free: int, room: int) -> Step:
+    """A newest step that was cut gets the room that no other has used, if that is worth a cut."""
+    if whole.tokens <= form.tokens + free:
+        return whole
+    if free < room // 8:
+        return form
+    last = whole.messages[-1]
+    spared = last.seq if last.tokens <= room // 2 else None
+    larger = forms.fitted(whole, form.tokens + free, spared)
+    return larger if larger.tokens <= form.tokens + free else form
+
+
+def _without_gaps_in_thinking(wholes: list[Step], shown: list[Step]) -> list[Step]:
+    """If a step has lost its thinking, so do all before it: models refuse thinking with a gap."""
+    lost = False
+    for index in range(len(shown) - 1, -1, -1):
+        whole, form = wholes[index], shown[index]
+        if forms.has_bound_thinking(whole):
+            if not forms.has_bound_thinking(form):
+                lost = True
+            elif lost or form.pinned:
+                shown[index], lost = forms.without_thinking(form), True
+    return shown
+
+
+def _count(steps: Sequence[Step]) -> int:
+    return sum([len(step.messages) for step in steps])
+
+
+def _outline(steps: Sequence[Step]) -> list[tuple[int, int]]:
+    return [(step.seq, step.tokens) for step in steps]
 
 
 def _lead_tokens(lead: str | None, steps: Sequence[Step]) -> int:
     if lead is None and steps and steps[0].role == "assistant":
         lead = OPENING  # some providers need a user to speak first
     return 0 if lead is None else sizes.MESSAGE_TOKENS + tokens.count_recurring(lead)
-
-
-def _no_room(budget: Budget, calls: int = 0) -> BudgetError:
-    if calls > 1 and calls * 2 * sizes.TOOL_TOKENS > budget.room / 2 > 0:
-        return BudgetError(
-            f"The latest reply made {calls} parallel tool calls, and they do not fit with their "
-            f"results, even shortened: the budget leaves {budget.room} tokens for messages. "
-            "Raise max_tokens, or let the model make fewer calls at once."
-        )
-    note = f" and the note {budget.note}" if budget.note else ""
-    return BudgetError(
-        f"The newest message does not fit, even shortened: of a budget of {budget.total} tokens, "
-        f"the system prompt and tools take {budget.fixed - budget.note}{note}. "
-        "Raise max_tokens, or shorten those."
-    )

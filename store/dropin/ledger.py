@@ -3,8 +3,8 @@
 import bisect
 
 from store import providers
-from store.context.steps import Stored
 from store.db.messages.pruning import Cost, State
+from store.db.messages.tail import Stored
 from store.providers.parts import CallPart
 
 NOTICE_TOKENS = 25

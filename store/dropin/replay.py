@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from store import providers
 from store.context import steps
+from store.context.priorities import NOTICE
 from store.context.request import Request
-from store.context.window import NOTICE
 from store.dropin.ledger import Ledger
 from store.providers.anthropic import verbatim
 from store.providers.entries import text_entry
@@ -14,7 +14,9 @@ from store.values import Block
 
 def as_added(ledger: Ledger) -> list[Block]:
     notice = [verbatim.of_text("user", NOTICE)] if ledger.state.notice else []
-    return notice + [verbatim.as_written(stored.message, stored.format) for stored in ledger.kept]
+    return notice + [
+        verbatim.as_written(stored.message, stored.message.format) for stored in ledger.kept
+    ]
 
 
 def sendable(ledger: Ledger, request: Request, cache: bool = False) -> tuple[list[Block], str]:

@@ -6,14 +6,14 @@ from typing import IO
 from sqlalchemy import Connection
 
 from store import inputs
+from store.context import loading
 from store.context.request import Request
-from store.db.memory import windows
 from store.db.transfer import flat
 from store.db.transfer.dumps import Filter
 from store.progress import Progress
 
 # A budget that every conversation fits, and a model that stands for OpenAI's own rules.
-_WHOLE = Request(max_tokens=inputs.MAX_COUNT, model="gpt-4.1")
+_WHOLE = Request(max_tokens=inputs.MAX_COUNT, model="gpt-4.1", keeps_reasoning=True)
 
 
 def write_conversations(
@@ -22,7 +22,7 @@ def write_conversations(
     """The filter chooses conversations, and each is written whole. Returns how many messages."""
     count = 0
     for key in flat.conversations(conn, bot, wanted):
-        context = windows.load(conn, bot, key, _WHOLE)
+        context = loading.load(conn, bot, key, _WHOLE)
         if context.messages:
             # In ASCII, because some readers take U+2028 for the end of a line.
             out.write(json.dumps({"messages": context.for_openai()}) + "\n")

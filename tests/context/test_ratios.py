@@ -16,7 +16,7 @@ class Bot:
         self.shared, self.own, self.writes = {}, {}, 0
 
     def known(self, channel):
-        return ratios.Known([*self.shared.values()], self.own.get(channel), "m")
+        return ratios.TokenRatios([*self.shared.values()], self.own.get(channel), "m")
 
     def ratio(self, channel):
         return ratios.allowed(self.known(channel).applying(), 8000, 100)
@@ -145,5 +145,12 @@ async def test_a_request_that_fitted_still_fits_under_any_ratio(history, sql):
     spoil(sql, 128, 4)
     for spare in (0, 10, 30, 100):
         context = await history.context("c", max_tokens=needed + spare, **options)
-        assert context.tokens <= needed + spare
-        assert context.messages
+        assert context.for_openai()[-1]["content"] == "Hello there"
+
+
+async def test_a_request_that_a_ratio_takes_over_the_budget_has_its_true_size(history, sql):
+    await history.add("c", "Hello there")
+    options = {"system": "word " * 100, "model": CLAUDE}
+    needed = (await history.context("c", **options)).tokens
+    spoil(sql, 64, 4)
+    assert (await history.context("c", max_tokens=needed, **options)).tokens > needed

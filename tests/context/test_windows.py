@@ -5,11 +5,10 @@ import json
 import pytest
 
 from store import BudgetError, HistoryStore, sizes, tokens
+from store.context import loading
+from store.context.priorities import NOTICE
 from store.context.request import Request
-from store.context.trimming import SHORTENED
-from store.context.window import NOTICE
-from store.db.memory import windows
-from store.db.messages import tail
+from store.db.memory import pages
 from tests.benchmarks import cache_bill
 from tests.benchmarks import context as context_benchmark
 from tests.support import media, rules
@@ -40,11 +39,11 @@ async def test_parallel_calls_stay_with_their_results_under_every_limit(history)
         await history.add_tool_result("c", "b", "word " * 30)
         await history.add_tool_result("c", "a", "word " * 60)
     limits = [{"max_messages": count} for count in range(1, 14)]
-    for limit in limits + [{"max_tokens": budget} for budget in range(130, 600, 7)]:
+    for limit in limits + [{"max_tokens": budget} for budget in range(150, 600, 7)]:
         context = await history.context("c", **limit)
         rules.check_context(context)
         assert counted(context) <= context.tokens <= limit.get("max_tokens", 8000)
-        assert [message.role for message in context.messages[:2]] == ["user", "assistant"]
+        assert {1, 9, 10, 11} <= {message.seq for message in context.messages}
         assert context.messages[-1].seq == 12 == len(context.messages) + context.dropped
         assert context.for_openai()[0]["content"].startswith(NOTICE) == bool(context.dropped)
 
@@ -92,7 +91,8 @@ async def test_a_huge_result_is_shortened_in_the_view_alone(history):
     context = await history.context("c", max_tokens=1000)
     question, _, large, small = (message["content"] for message in context.for_openai())
     assert (question, small) == ("Read the log", "small")
-    assert large.endswith(SHORTENED)
+    assert large.startswith("line line")
+    assert " [… cut from seq 3, " in large
     assert 600 < counted(context) <= 1000
     assert (await history.recent("c"))[2].text == "line " * 20_000
 
@@ -133,8 +133,8 @@ async def test_a_linked_image_counts_at_its_estimate(history):
 
 
 async def test_a_long_channel_is_read_no_further_than_a_short_one(history, monkeypatch):
-    read, original = [], tail.to_message
-    monkeypatch.setattr(tail, "to_message", lambda *row: read.append(1) or original(*row))
+    read, original = [], pages.to_message
+    monkeypatch.setattr(pages, "to_message", lambda *row: read.append(1) or original(*row))
     await history.add("c", "Be brief.", role="system")
     await history.add_messages("c", chat(700))
     read.clear()
@@ -258,7 +258,7 @@ async def test_a_million_line_breaks_or_combining_marks_are_shortened_to_fit(his
     rules.check_context(context)
     [message] = context.for_openai()
     assert message["content"].startswith(f"Eve: a{repeated[0]}")
-    assert message["content"].endswith("[The rest is not shown.]")
+    assert message["content"].endswith(": b")
     assert tokens.count(message["content"]) <= context.tokens <= 2000
 
 
@@ -270,7 +270,7 @@ async def test_a_context_reads_little_of_a_long_channel_under_any_plan(history, 
                   WHERE relname = 'history_messages'"""
         conn.exec_driver_sql(f"SET LOCAL plan_cache_mode = force_{plans}_plan")
         before = conn.exec_driver_sql(read).scalar()
-        context = windows.load(conn, "default", "c", Request())
+        context = loading.load(conn, "default", "c", Request())
         assert context.dropped + len(context.messages) == 100_001
         return conn.exec_driver_sql(read).scalar() - before
 

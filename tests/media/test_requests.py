@@ -346,7 +346,7 @@ def test_a_text_file_beyond_the_budget_is_shortened_after_its_question(sync):
     rules.check_context(context)
     [asked] = context.for_openai()
     assert asked["content"].startswith("What failed?\nLog line\nLog line")
-    assert asked["content"].endswith("[The rest is not shown.]") and 500 < context.tokens <= 1000
+    assert "[… cut from seq 1" in asked["content"] and 500 < context.tokens <= 1000
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ async def test_thinking_without_a_fingerprint_lasts_for_the_open_exchange(histor
     await history.add("c", "lol", author="Bob")
     await history.add_tool_result("c", "x", "word " * 500)
     assert await seals(history) == "a"
-    assert await seals(history, max_tokens=300) == ""
+    assert await seals(history, max_tokens=300) == "a"  # a cut result comes after the thinking
     await history.add_response("c", anthropic_reply("Done"))
     await history.add("c", "Thanks")
     assert await seals(history) == ""

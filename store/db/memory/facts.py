@@ -31,6 +31,7 @@ _FACTS = (
 )
 _OF_BOT = facts.c.bot == bindparam("of_bot")
 _OF_PERSON = _OF_BOT & (facts.c.author_id == bindparam("for_author", type_=Text))
+PERSON_HAS_ANY = exists().where(_OF_PERSON)
 
 
 class ListedFact(NamedTuple):

@@ -1,15 +1,15 @@
 """Reading the messages that replies answer, however far back they are."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from store.context.headings import QUOTED_CHARACTERS, Quoted
-from store.context.steps import Stored
-from store.db.directory import ChannelState
-from store.db.messages.tail import KINDS
+from store.db.messages.tail import KINDS, Stored
 from store.db.rows import message_ids, messages
+from store.values import Role
 
+QUOTED_CHARACTERS = 120
 _IDS_PER_QUERY = 500
 _READ = 4 * QUOTED_CHARACTERS  # runs of white space will shrink
 
@@ -27,15 +27,29 @@ _QUOTED = select(
 )
 
 
+class Quoted(NamedTuple):
+    """A message that another one replies to. `text` is only its start."""
+
+    seq: int
+    role: Role
+    author: str | None
+    author_id: str | None
+    text: str
+
+
 def answered_by(
-    conn: Connection, channel: ChannelState, replies: Iterable[Stored], max_chars: int | None
+    conn: Connection,
+    channel_id: int,
+    reset_seq: int,
+    replies: Iterable[Stored],
+    max_chars: int | None,
 ) -> dict[str, Quoted]:
     """By platform id, the visible messages that these people's messages reply to."""
     wanted = list({m.reply_to for m, *_ in replies if m.reply_to and m.role == "user"})
     found = {}
     for start in range(0, len(wanted), _IDS_PER_QUERY):
-        values = {"channel": channel.id, "ids": wanted[start : start + _IDS_PER_QUERY]}
+        values = {"channel": channel_id, "ids": wanted[start : start + _IDS_PER_QUERY]}
         for id, *columns in conn.execute(_QUOTED, values):
-            if (quoted := Quoted._make(columns)).seq > channel.reset_seq:
+            if (quoted := Quoted._make(columns)).seq > reset_seq:
                 found[id] = quoted._replace(text=quoted.text[:max_chars])
     return found

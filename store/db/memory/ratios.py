@@ -1,26 +1,22 @@
 """The ratios that a bot's channels share: how many times our token count each model counts."""
 
-import json
+from typing import Any
 
-from sqlalchemy import Connection, ScalarSelect, Text, bindparam, cast, func, select
+from sqlalchemy import Connection, ScalarSelect, bindparam, func, select
 
 from store.db.engine.statements import upsert
 from store.db.rows import ratios
 from store.values import Ratio
 
 
-def of_bot(conn: Connection) -> ScalarSelect[str]:
-    """All the ratios of the bot `of_bot` as one value, so that they cost no trip of their own."""
+def of_bot(dialect: str) -> ScalarSelect[Any]:
+    """All the ratios of the bot `of_bot` as JSON, so that they cost no trip of their own."""
     columns = ratios.c[Ratio._fields]
-    if conn.dialect.name == "sqlite":
+    if dialect == "sqlite":
         listed = func.json_group_array(func.json_array(*columns))
     else:
         listed = func.json_agg(func.json_build_array(*columns))
-    return select(cast(listed, Text)).where(ratios.c.bot == bindparam("of_bot")).scalar_subquery()
-
-
-def decoded(listed: str | None) -> list[Ratio]:
-    return [*map(Ratio._make, json.loads(listed or "[]"))]
+    return select(listed).where(ratios.c.bot == bindparam("of_bot")).scalar_subquery()
 
 
 def put(conn: Connection, bot: str, changed: list[Ratio]) -> None:

@@ -3,10 +3,11 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from store.db.engine.statements import Statement
-from store.db.rows import summaries
+from store.db.rows import MESSAGES, messages, summaries, to_message, turns
+from store.values import Message
 
 _CURRENT = Statement(
     select(summaries)
@@ -32,6 +33,35 @@ def add(
     covered = {"channel_id": channel_id, "first_seq": first_seq, "last_seq": last_seq}
     said = {"text": text, "tokens": tokens, "stored_at": datetime.now(UTC)}
     conn.execute(summaries.insert(), covered | said)
+
+
+def sizes_between(conn: Connection, channel_id: int, first: int, last: int, limit: int) -> Any:
+    """The seq and tokens of the first visible messages between these seqs."""
+    query = select(messages.c.seq, messages.c.tokens).where(*_visible(channel_id, first, last))
+    return conn.execute(query.order_by(messages.c.seq).limit(limit)).all()
+
+
+def messages_between(
+    conn: Connection, channel_id: int, key: str, first: int, last: int
+) -> list[Message]:
+    query = MESSAGES.where(*_visible(channel_id, first, last)).order_by(messages.c.seq)
+    return [to_message(key, row) for row in conn.execute(query)]
+
+
+def _visible(channel_id: int, first: int, last: int) -> list[ColumnElement[bool]]:
+    return [
+        messages.c.channel_id == channel_id,
+        messages.c.seq.between(first, last),
+        messages.c.role != "system",
+        messages.c.rewound.is_(None),
+    ]
+
+
+def first_shown_last(conn: Connection, channel_id: int) -> int | None:
+    """The first message in the context of the latest reply, if it left any out."""
+    query = select(turns.c.first_seq, turns.c.dropped).filter_by(channel_id=channel_id)
+    row = conn.execute(query.where(turns.c.seq > 0).order_by(turns.c.seq.desc()).limit(1)).first()
+    return int(row.first_seq) if row and row.dropped else None
 
 
 def withdraw(conn: Connection, channel_id: int, from_seq: int) -> None:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from store.context.steps import Stored
 from store.db.directory import ChannelState, find_channel, id_of
 from store.db.messages import tail
+from store.db.messages.tail import Stored
 from store.db.rows import channels
 
 

@@ -1,8 +1,8 @@
-"""The one query for a channel's latest messages. `recent`, contexts and the drop-ins all use it."""
+"""A channel's latest messages, for `recent`, the integrations and the drop-ins."""
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
@@ -15,7 +15,6 @@ from sqlalchemy import (
     true,
 )
 
-from store.context.steps import Stored
 from store.db.directory import IS_CHANNEL, with_id
 from store.db.engine.statements import Statement
 from store.db.messages import media
@@ -23,21 +22,37 @@ from store.db.rows import MESSAGES, channels, messages, to_message
 from store.providers.media.references import MARK
 from store.values import Message
 
-Kind = Literal["all", "not system", "questions", "said"]
+Kind = Literal["all", "not system", "said"]
 
 END = 2**62
-# Spelled out, or the partial index on system messages would not be used.
+# Spelled out, or the partial indexes on these roles would not be used.
 IS_SYSTEM = messages.c.role == literal_column("'system'")
+IS_USER = messages.c.role == literal_column("'user'")
 
 KINDS: dict[Kind, ColumnElement[bool]] = {
     "all": true(),
     "not system": ~IS_SYSTEM,
-    "questions": messages.c.role == "user",
     "said": ((messages.c.role == "user") | (messages.c.role == "assistant"))
     & (messages.c.text != ""),
 }
 _BLOCKS = MESSAGES.selected_columns.keys().index("blocks")
 _GAPS = 50  # how many deleted or unwanted messages the first look allows for
+
+
+class Stored(NamedTuple):
+    """A message, and what its row knows besides."""
+
+    message: Message
+    running_tokens: int
+    after_seq: int | None = None
+    fingerprint: str | None = None
+    has_files: bool = False  # whether it has attachments that are stored outside its row
+    is_abridged: bool = False  # whether only the two ends of its text were read, or none of it
+    answers: tuple[str, bool] | None = None  # for an abridged result: its call's id, and is_error
+
+    @property
+    def format(self) -> str | None:
+        return self.message.format
 
 
 def recent(
@@ -66,7 +81,7 @@ def stored(
     """
     rows = _rows(conn, bot, key, limit, kind, before, True)
     found = [
-        Stored._make((to_message(key, row), *row[-4:], MARK in (row[_BLOCKS] or "")))
+        Stored(to_message(key, row), row[-3], row[-2], row[-1], MARK in (row[_BLOCKS] or ""))
         for row in rows
     ]
     if not (originals and any(each.has_files for each in found)):
@@ -97,7 +112,7 @@ def _query(kind: Kind, in_full: bool) -> Statement:
     before, span = bindparam("before", type_=BigInteger), bindparam("span", type_=BigInteger)
     near = case((channels.c.last_seq < before, channels.c.last_seq), else_=before) - span
     floor = case((near > channels.c.reset_seq, near), else_=channels.c.reset_seq)
-    more = messages.c["format", "running_tokens", "after_seq", "fingerprint"] if in_full else ()
+    more = messages.c["running_tokens", "after_seq", "fingerprint"] if in_full else ()
     return Statement(
         MESSAGES.add_columns(*more)
         .where(

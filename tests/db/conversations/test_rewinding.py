@@ -115,7 +115,7 @@ async def test_recall_passes_over_what_was_rewound_and_search_does_not(history, 
 
 
 async def test_rewound_messages_do_not_count_as_dropped_in_a_long_channel(history, monkeypatch):
-    monkeypatch.setattr("store.db.memory.windows._COUNTED_SPAN", 5)
+    monkeypatch.setattr("store.db.memory.pages.COUNTED_SPAN", 5)
     lines = [{"role": "user", "content": "filler " * 30}] * 20
     await history.rewind("c", (await history.add_messages("c", lines))[5])
     await history.add_messages("c", lines)

@@ -1,0 +1,122 @@
+"""Reading as many of a channel's steps as a window needs, however long the channel is.
+
+This needs no snapshot. One statement nearly always gives all that is needed, and a message or a
+file that another process removes before a second one is simply missing.
+"""
+
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from store import tokens
+from store.context import forms, ratios, window
+from store.context.budget import Budget
+from store.context.headings import Headings
+from store.context.request import Request
+from store.context.steps import Origin, Step, arrange
+from store.context.window import Stretch, StretchTooShortError, Window
+from store.db.memory import pages, quotes
+from store.db.messages.tail import END, Stored
+from store.sizes import TOOL_TOKENS
+
+# Tokens that cost little to read. A context has its messages whole unless they are far beyond this.
+_CHEAP = 20_000
+_FURTHER = 3  # each further read goes this many times as far back
+
+
+class Reader:
+    """A channel's `page` of rows, which is None if there is no such channel, and the `bot`'s."""
+
+    def __init__(self, conn: Connection, bot: str, key: str, request: Request) -> None:
+        tokens.wait()
+        self._conn, self._names = conn, (bot, key, request.for_author)
+        # The most room that there can be, since a stored prompt or a ratio can only take from it.
+        room = max(Budget.of(request, request.system or "", ratios.TokenRatios()).room, 0)
+        huge = 2 * request.max_tokens + _CHEAP
+        self._reach = pages.Reach(
+            tokens=room + room // 16,
+            messages=request.max_messages + 8 if request.max_messages else END,
+            before=request.before or END,
+            stale=END if request.max_chars else 2 * huge,
+            huge=huge,
+            side=max(4 * request.max_tokens, request.max_chars or 0),
+        )
+        self._read()
+
+    def window(self, request: Request, budget: Budget, summary: str | None) -> Window:
+        """Choose a window, and read more for as long as that turns out to need more."""
+        while True:
+            try:
+                chosen = window.choose(self._stretch(request, budget), budget, summary)
+            except StretchTooShortError:
+                size, count = max(self._reach.tokens, 1), self._reach.messages
+                self._reach = self._reach._replace(
+                    tokens=size * _FURTHER, messages=count * _FURTHER
+                )
+                self._read()
+                continue
+            if not (lacking := self._unread and self._unread_in(chosen)):
+                return chosen
+            self._add(lacking)
+
+    def _read(self) -> None:
+        self.page, self.bot = pages.read(self._conn, *self._names, self._reach)
+        self._unread: set[int] = set()
+        if not (page := self.page):
+            return
+        pinned_calls = []
+        for index, stored in enumerate(page.log):
+            message = stored.message
+            if stored.answers and not message.text:
+                self._unread.add(message.seq)
+                note = forms.cleared_note(Origin(message.seq, message.tokens - TOOL_TOKENS))
+                page.log[index] = stored._replace(message=replace(message, text=note, content=note))
+            elif message.pinned and message.role != "user" and message.format:
+                pinned_calls.append(message.seq)
+        if pinned_calls and page.earlier:  # a call and its results are shown together
+            seqs = pages.step_seqs(self._conn, page.channel_id, pinned_calls)
+            self._add(seqs - {stored.message.seq for stored in page.log})
+
+    def _unread_in(self, chosen: Window) -> set[int]:
+        return self._unread & {m.seq for s in chosen.steps if not s.cleared for m in s.messages}
+
+    def _add(self, seqs: set[int]) -> None:
+        assert self.page
+        found = pages.by_seq(self._conn, self.page.channel_id, self._names[1], seqs, self._reach)
+        found += [stored for stored in self.page.log if stored.message.seq not in seqs]
+        self.page.log = sorted(found, key=lambda stored: stored.message.seq)
+        self._unread -= seqs
+
+    def _stretch(self, request: Request, budget: Budget) -> Stretch:
+        if not (page := self.page):
+            return Stretch([])
+        steps = arrange(
+            page.log,
+            group=not page.is_dm,
+            max_chars=request.max_chars,
+            media_room=budget.room if request.media else 0,
+            headings=self._headings(page, page.log, request),
+            floor=page.floor,
+        )
+        if not request.keeps_reasoning:
+            _drop_earlier_reasoning(steps)
+        first = next((i for i, step in enumerate(steps) if step.seq > page.floor), len(steps))
+        return Stretch(steps, first, not page.earlier, not page.is_dm)
+
+    def _headings(self, page: pages.Page, log: list[Stored], request: Request) -> Headings | None:
+        quoted = None
+        if request.quote_replies:
+            channel = page.channel_id, page.reset_seq
+            quoted = quotes.answered_by(self._conn, *channel, log, request.max_chars)
+        elif request.timestamps is None:
+            return None
+        return Headings(request.timestamps, quoted)
+
+
+def _drop_earlier_reasoning(steps: list[Step]) -> None:
+    """Only a tool run that is still under way has a use for a reply's `<think>` text."""
+    is_open = True
+    for index in range(len(steps) - 1, -1, -1):
+        step = steps[index]
+        if step.role == "assistant" and not (is_open := is_open and bool(step.results)):
+            steps[index] = forms.without_tagged_reasoning(step)
