@@ -161,9 +161,7 @@ class Placement:
             return None, False
         if body.results:
             id = body.results[0].id
-            call = cursor.calls.find(self._conn, id) or calls.nearest(
-                self._conn, cursor.channel_id, id
-            )
+            call = cursor.calls.find(self._conn, id) or self._answered_call(id)
             if call:
                 is_hidden = call.is_rewound or call.seq <= cursor.reset_seq
                 return self._question(call.question_seq), is_hidden
@@ -177,6 +175,14 @@ class Placement:
             question = self._question(basis.question_seq) if basis else None
         question = question or cursor.exchange.for_message(draft.at, body.blocks is not None)
         return question, basis is not None and self._is_hidden(basis)
+
+    def _answered_call(self, id: str) -> calls.OpenCall | None:
+        """Ids repeat, so a result is an erased run's sooner than a second one for an older call."""
+        call = calls.nearest(self._conn, self._cursor.channel_id, id)
+        erasure = self._erasure if call else None
+        if call and erasure and erasure.stage in ("call", "result"):
+            return call if call.seq > erasure.last_seq else None
+        return call
 
     def _own_basis(self, basis: ReplyBasis | None) -> ReplyBasis | None:
         """None for a context of no channel, or of another bot's channel under the same key."""

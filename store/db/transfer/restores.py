@@ -23,12 +23,12 @@ from store.db.rows import channels, message_ids, messages, turns
 from store.db.transfer import imports, records, staging
 from store.db.transfer.dumps import RENAMED, STORED_AS_JSON, TABLES
 from store.db.transfer.imports import Tally
+from store.db.transfer.old_links import OldLinks
 from store.db.transfer.records import KINDS, Line, Record
 from store.db.transfer.spool import Spool
 from store.db.transfer.staging import Staged
 from store.errors import InvalidInputError, SchemaError
 from store.importers.values import Preview
-from store.questions import LogLinker
 
 _SAME_TURN = ("called_at", "model", "label", "input_tokens", "output_tokens")
 _LOCKS_PER_QUERY = 2_000
@@ -41,14 +41,6 @@ _SET_STATE = Statement(
     )
 )
 _SET_ACTIVITY = Statement(_THIS_CHANNEL.values(active_at=bindparam("active_at")))
-_ITS_MESSAGE = select(messages.c.question_seq).filter_by(
-    channel_id=bindparam("channel"), seq=bindparam("at")
-)
-_LINK_TURN = Statement(
-    turns.update()
-    .filter_by(channel_id=bindparam("channel"), seq=bindparam("at"))
-    .values(question_seq=_ITS_MESSAGE.scalar_subquery())
-)
 # Version 1 also lists the ids that the messages carry, and the writer has stored those.
 _REMEMBER_ID = Statement(
     lambda conn: (
@@ -59,7 +51,7 @@ _REMEMBER_ID = Statement(
 )
 
 
-class _Misfit(Exception):
+class _RecordMismatchError(Exception):
     """A record is there twice, or lacks its channel."""
 
 
@@ -74,12 +66,12 @@ def restore(
 ) -> None:
     """An export before version 3 does not say whom a reply answers, so that is worked out."""
     with closing(Spool()) as spool:
-        restoring = _Restoring(conn, bot, spool, tally, None if has_links else LogLinker())
+        restoring = _Restore(conn, bot, spool, tally, None if has_links else OldLinks(conn))
         for batch in staging.in_batches(lines, staging.BATCH):
             try:
                 restoring.put(batch)
             except Exception as error:
-                if not (isinstance(error, _Misfit) or is_conflict(error)):
+                if not (isinstance(error, _RecordMismatchError) or is_conflict(error)):
                     raise
                 raise InvalidInputError(
                     f"lines {batch[0].number} to {batch[-1].number}: A record comes twice, or "
@@ -96,9 +88,9 @@ def restore(
         )
 
 
-class _Restoring:
+class _Restore:
     def __init__(
-        self, conn: Connection, bot: str, spool: Spool, tally: Tally, links: LogLinker | None
+        self, conn: Connection, bot: str, spool: Spool, tally: Tally, links: OldLinks | None
     ) -> None:
         self.existing: set[str] = set()  # the keys of the channels that were here before
         self._conn = conn
@@ -130,7 +122,7 @@ class _Restoring:
     def _put_channels(self, rows: list[Record]) -> None:
         keys = [row["channel"] for row in rows]
         if len(set(keys)) < len(keys):
-            raise _Misfit
+            raise _RecordMismatchError
         made = create_channels(self._conn, self._bot, keys)
         self._unlocked += [key for key in keys if key not in made]
         self.existing.update(key for key in keys if key not in made)
@@ -158,9 +150,9 @@ class _Restoring:
         elif type == "turn":
             self._put_turns(rows)
         elif type == "message_id":
-            _REMEMBER_ID.run_many(self._conn, self._placed(self._in_new_channels(rows)))
+            _REMEMBER_ID.run_many(self._conn, self._with_channel_ids(self._in_new_channels(rows)))
         elif "channel_id" in table.c:
-            insert_many(self._conn, table, self._placed(self._in_new_channels(rows)))
+            insert_many(self._conn, table, self._with_channel_ids(self._in_new_channels(rows)))
         else:  # what the bot has learnt or been told since stays
             if type == "fact" and not (rows := self._with_sources(rows)):
                 return
@@ -183,10 +175,9 @@ class _Restoring:
         self._spool.add(_staged(row) for row in rows if row["channel"] in self.existing)
         new = self._in_new_channels(rows)
         self._tally.add([row["role"] for row in new], map(_preview, new))
-        pending = [writer.PendingRow(row, *row.pop("uses")) for row in self._placed(new)]
+        pending = [writer.PendingRow(row, *row.pop("uses")) for row in self._with_channel_ids(new)]
         if self._links:
-            for each in pending:
-                self._links.link(*each)
+            self._links.link_messages(pending)
         writer.write(self._conn, pending)
         latest = {row["channel_id"]: row["sent_at"] or row["stored_at"] for row in new}
         activity = [
@@ -197,21 +188,19 @@ class _Restoring:
     def _put_turns(self, rows: list[Record]) -> None:
         """A turn outside the new channels may be here already, from an earlier restore."""
         self._first_turn = self._first_turn or new_id()
-        doubtful = [
+        maybe_stored = [
             row for row in rows if row["channel"] is None or row["channel"] in self.existing
         ]
-        stored = self._stored_turns({row["called_at"] for row in doubtful})
-        for row in doubtful:
-            row["seq"] = None  # its message has another number here
+        stored = self._stored_turns({row["called_at"] for row in maybe_stored})
+        for row in maybe_stored:
+            row.update(seq=None, question_seq=None, first_seq=None)  # the numbers differ here
             row["is_stored"] = tuple(row[name] for name in _SAME_TURN) in stored
         new = [row for row in rows if not row.pop("is_stored", False)]
         for row in new:
             row.update(id=new_id(), bot=self._bot, day=row["called_at"].date())
-        insert_many(self._conn, turns, self._placed(new))
+        insert_many(self._conn, turns, self._with_channel_ids(new))
         if self._links:
-            _LINK_TURN.run_many(
-                self._conn, [{"channel": r["channel_id"], "at": r["seq"]} for r in new if r["seq"]]
-            )
+            self._links.link_turns(new)
 
     def _stored_turns(self, times: set[datetime]) -> set[tuple[object, ...]]:
         query = select(*turns.c[_SAME_TURN]).where(
@@ -225,12 +214,12 @@ class _Restoring:
     def _in_new_channels(self, rows: list[Record]) -> list[Record]:
         return [row for row in rows if row["channel"] not in self.existing]
 
-    def _placed(self, rows: list[Record]) -> list[Record]:
+    def _with_channel_ids(self, rows: list[Record]) -> list[Record]:
         """The rows, each with its channel's id in place of its key."""
         keys = {row["channel"] for row in rows} - {None}
         found = find_channels(self._conn, self._bot, keys) if keys else {}
         if len(found) < len(keys):
-            raise _Misfit
+            raise _RecordMismatchError
         for row in rows:
             channel = found.get(row.pop("channel"))
             row["channel_id"] = channel.id if channel else NO_CHANNEL

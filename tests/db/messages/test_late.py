@@ -135,3 +135,17 @@ def test_what_was_on_its_way_at_a_reset_is_hidden(sync):
     sync.add("c", "A new start.")
     respond(sync, True)
     assert [message.text for message in sync.recent("c")] == ["A new start.", "About Ann."]
+
+
+def test_a_late_result_does_not_pass_for_that_of_an_earlier_call_with_its_id(sync):
+    sync.add("c", "Look me up.", author_id="bob")
+    sync.add_response("c", reply("About Bob.", "t"))
+    sync.add_tool_result("c", "t", "Bob lives here.")
+    sync.add_response("c", reply("Found."))
+    before = said(sync)
+    sync.add("c", "Me too.", author_id="ann")
+    respond(sync, True, "t")
+    sync.forget(author_id="ann", scrub=False)
+
+    assert sync.add_tool_result("c", "t", "Ann lives here.").seq == 0
+    assert said(sync) == before

@@ -1,4 +1,4 @@
-"""The bad days of an upgrade from schema 0003, which release 0.1.0 wrote."""
+"""The bad days of an upgrade. The first release wrote schema 0003."""
 
 import signal
 import sqlite3
@@ -18,7 +18,7 @@ from tests.support.stored import restore
 TABLES = ("channels", "messages", "message_ids", "tool_calls", "turns", "summaries", "imports")
 OLD_NAMES = ("alembic_version", *TABLES, "log", "usage", "tools", "daily", "dms")
 
-# Release 0.1.0 begins every change to a channel with one of these, or with the same clauses. If
+# That release begins every change to a channel with one of these, or with the same clauses. If
 # they all fail, a process of that release that outlives the upgrade can write no bad row.
 OLD_FIRST_STEPS = [
     "SELECT history_channels.running_tokens FROM history_channels WHERE key = 'general'",
@@ -27,6 +27,17 @@ OLD_FIRST_STEPS = [
     "INSERT INTO history_turns (bot, called_at, day) "
     "VALUES ('default', '2026-03-01', '2026-03-01')",
 ]
+# An upgrade from each schema is killed just after each of these.
+FATAL_STATEMENTS = {
+    "0003": (
+        "INSERT INTO history_keys",
+        "UPDATE history_turns SET channel_id",
+        "CREATE INDEX history_channels_by_activity",
+        "UPDATE history_tool_calls",
+        "CREATE TABLE history_message_media",
+    ),
+    "0006": ("UPDATE history_turns SET question_seq", "UPDATE history_alembic_version"),
+}
 
 
 @pytest.fixture
@@ -35,31 +46,25 @@ async def old_url(backend, url):
     return url
 
 
-@pytest.fixture
-def contents(sql):
-    return lambda: {
-        name: sorted(sql(f"SELECT * FROM history_{name}"), key=repr) for name in OLD_NAMES
-    }
-
-
 @pytest.mark.slow
-async def test_an_upgrade_that_is_killed_leaves_the_old_database_whole(old_url, contents, cli):
+@pytest.mark.parametrize("revision", FATAL_STATEMENTS)
+async def test_an_upgrade_that_is_killed_leaves_the_old_database_whole(
+    revision, backend, url, sql, cli
+):
+    def contents():
+        return {name: sorted(sql(f"SELECT * FROM history_{name}"), key=repr) for name in OLD_NAMES}
+
+    await restore(revision, backend, url)
     before = contents()
-    for statement in (
-        "INSERT INTO history_keys",
-        "UPDATE history_turns SET channel_id",
-        "CREATE INDEX history_channels_by_activity",
-        "UPDATE history_tool_calls",
-        "CREATE TABLE history_message_media",
-    ):
-        with writers.running(writers.die_in_migration, old_url, statement) as (process, reports):
+    for statement in FATAL_STATEMENTS[revision]:
+        with writers.running(writers.die_in_migration, url, statement) as (process, reports):
             assert writers.remaining(reports) == []
             process.join()
         assert process.exitcode == -signal.SIGKILL
         assert contents() == before
 
     assert cli("migrate").exit_code == 0
-    assert cli("check").exit_code == 0
+    assert cli("check").exit_code == cli("check", "--bot", "people").exit_code == 0
     assert len(contents()["messages"]) == len(before["messages"])
 
 
