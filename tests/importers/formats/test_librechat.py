@@ -42,6 +42,7 @@ def test_every_form_of_an_export_gives_the_branch_that_was_used_last(read):
         read({"conversationId": "c", "messages": BRANCHES}),
         read({"conversationId": "c", "messagesTree": nested(ROOT)}),
         read(table.getvalue(), "c.csv"),
+        read(table.getvalue().replace("parentMessageId", "Parent Message ID"), "c.csv"),
     ):
         assert found.said == [("user", "Low tide?"), ("assistant", "At six."), ("user", "Thanks.")]
         assert (found.channels, found.skipped) == (["c"], {chats.OTHER_BRANCHES: 1})

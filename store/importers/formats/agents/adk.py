@@ -79,10 +79,10 @@ def _line(event: Any) -> Line | None:
         return _transcribed(event)
     parts = content["parts"]
     is_result = any(part.get("function_response") or part.get("functionResponse") for part in parts)
-    role = "user" if is_result or event.get("author") == "user" else "model"
-    line = Line("", parts, "tool" if is_result else role)
+    role = "user" if is_result or (content.get("role") or event["author"]) == "user" else "model"
+    line = Line("", parts, role)
     if any(part.keys() != {"text"} for part in parts):
-        line.role, line.wire = role, {"role": role, "parts": parts}
+        line.wire = {"role": role, "parts": parts}
     if role == "model":
         usage = decoded(event.get("usagemetadata"))
         line.turn = chats.turn(event.get("modelversion"), usage, event.get("finishreason"))

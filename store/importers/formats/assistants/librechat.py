@@ -1,23 +1,29 @@
 """LibreChat's export of one conversation: a tree of messages, nested or flat, as JSON or CSV."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from store.importers import chats
 from store.importers.lines import Line, as_flag
+from store.importers.names import fold
 from store.importers.options import Options
 from store.importers.sources import Source, SourceFormat
 from store.importers.tools import CallPairing
 from store.importers.values import ChatDetails, Reading
 
 _FIELDS = {"messageId", "isCreatedByUser"}
-_CSV_COLUMNS = {*_FIELDS, "sender", "text", "error", "unfinished", "parentMessageId", "createdAt"}
+_COLUMNS = {
+    fold(name): name
+    for name in (*_FIELDS, "sender", "text", "error", "unfinished", "parentMessageId", "createdAt")
+}
 
 
 def fits(source: Source) -> bool:
     first = source.first
     if source.is_table:
-        return first.keys() == _CSV_COLUMNS
+        # A dump of the product's own collection names a conversation in each row.
+        names = {*map(fold, first)}
+        return names >= _COLUMNS.keys() and "conversationid" not in names
     match first.get("messagesTree") or first.get("messages"):
         case [dict(message), *_]:
             return "conversationId" in first and message.keys() >= _FIELDS
@@ -25,8 +31,7 @@ def fits(source: Source) -> bool:
 
 
 def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
-    found: Iterable[Any] = [{"messages": [*source.items()]}] if source.is_table else source.items()
-    for chat in found:
+    for chat in _of_table(source) if source.is_table else source.items():
         channel = source.key(chat.get("conversationId"))
         details = ChatDetails(chat.get("title"), is_whole=True)
         if (chat.get("options") or {}).get("promptPrefix"):
@@ -41,6 +46,13 @@ def read(source: Source, reading: Reading, options: Options) -> Iterator[Line]:
                 line.channel, line.heading, line.dm = channel, details, True
                 line.message_id, line.at = message["messageId"] + step, message.get("createdAt")
                 yield line
+
+
+def _of_table(source: Source) -> Iterator[Any]:
+    rows = (
+        {_COLUMNS.get(fold(name)): cell for name, cell in row.items()} for row in source.items()
+    )
+    yield {"messages": list(rows)}
 
 
 def _current_branch(chat: Any, reading: Reading) -> list[Any]:
