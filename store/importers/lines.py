@@ -70,7 +70,15 @@ class Line:
         other.wire = other.message_id = other.turn = None
         return other
 
+    def with_names_as_text(self) -> "Line":
+        """A named format copies these fields from the file, where they may hold anything."""
+        for name in _NAMES:
+            if not isinstance(value := getattr(self, name), str | None):
+                setattr(self, name, as_id(value, name))
+        return self
 
+
+_NAMES = ("role", "author", "handle", "author_id", "channel", "guild_id", "message_id", "reply_to")
 _ALL_FIELDS = attrgetter(*(field.name for field in dataclasses.fields(Line)))
 
 

@@ -30,7 +30,7 @@ def entries(source: Source, options: Options, reading: Reading) -> Iterator[Impo
     def lines(told: Reading) -> Iterator[Line]:
         own = replace(source)  # the dates may be looked through in the middle of the reading
         with expecting(format.title, lambda: own.place):
-            yield from format.read(own, told, options)
+            yield from map(Line.with_names_as_text, format.read(own, told, options))
 
     reading.shapes.add(format.title)
     if options.shape or any((options.fields or {}).values()):

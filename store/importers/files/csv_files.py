@@ -114,8 +114,7 @@ def _rows(file: Iterable[str], header: _Header) -> Iterator[tuple[str, dict[str,
     while names and not names[-1]:
         names = names[:-1]
     keys = [name or f"column {number}" for number, name in enumerate(names, 1)]
-    if header.is_written:
-        next(rows)
+    is_header = header.is_written
     while True:
         place = f"line {header.number + rows.line_num + 1}"
         try:
@@ -124,6 +123,9 @@ def _rows(file: Iterable[str], header: _Header) -> Iterator[tuple[str, dict[str,
             raise InvalidInputError(f"{place}: A quote or a cell is broken ({error}).") from None
         if row is None:
             return
+        if is_header:
+            is_header = False
+            continue
         if len(row) == len(keys) and row[0].strip(_PADDING) not in ("", names[0]):
             yield place, dict(zip(keys, row, strict=True))
             continue

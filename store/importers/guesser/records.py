@@ -179,7 +179,7 @@ class Records:
         line.author = line.author or message.author
         line.message_id = line.message_id or message.message_id
         line.metadata = ((line.metadata or {}) | (message.metadata or {})) or None
-        return line
+        return line.with_names_as_text()
 
     def _read_tools(self, line: Line, record: dict[Any, Any]) -> None:
         answered = record.get("tool_call_id") or record.get("call_id")
