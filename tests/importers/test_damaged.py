@@ -23,6 +23,7 @@ def telegram(**fields):
         ("s.jsonl", session(sessionId={"a": 1}), "line 1: channel must be"),
         ("chat.json", telegram(**{"from": {"a": 1}}), "author must be"),
         ("chat.json", [{"type": "human", "data": {"content": "Hi", "name": ["a"]}}], "author must"),
+        ("chat.json", [{"role": "assistant", "content": "", "tool_calls": 1}], "a tool call"),
         ("log.csv", 'role;text;"a"b\nuser;Hi;1\n', "line 1: A quote or a cell is broken"),
     ],
 )

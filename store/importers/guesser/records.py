@@ -219,7 +219,8 @@ def _is_chat_completions(record: dict[Any, Any], line: Line) -> bool:
     if "role" not in record or line.content is not record.get("content"):
         return False
     if made := record.get("tool_calls"):
-        return all(isinstance(c, dict) and "id" in c and c.get("type") in c for c in made)
+        calls = made if isinstance(made, list | tuple) else [None]
+        return all(isinstance(c, dict) and "id" in c and str(c.get("type")) in c for c in calls)
     return bool(record.get("tool_call_id")) and isinstance(line.content, str)
 
 
