@@ -39,11 +39,12 @@ def invent(url):
     with SyncHistoryStore(url, bot="helpdesk") as history, time_machine.travel(start) as clock:
 
         def reply(channel, blocks, stop_reason, size, seconds):
+            context = history.context(channel, system="You work at a shop's helpdesk.")
             clock.shift(seconds)
             usage = {"input_tokens": 310, "cache_read_input_tokens": 2048, "output_tokens": size}
             response = {"type": "message", "role": "assistant", "model": "claude-sonnet-4-5"}
             response |= {"content": blocks, "stop_reason": stop_reason, "usage": usage}
-            return history.add_response(channel, response, latency_ms=seconds * 1000)
+            return history.add_response(channel, response, context=context)
 
         def ask(who, title, text):
             clock.shift(1500)

@@ -149,7 +149,7 @@ def test_a_search_says_when_it_could_not_look_at_every_match(sync, address):
     assert "More than 1,000" in words(address("/search", q="needle"))
 
 
-@pytest.mark.parametrize("pin", [False])
+@pytest.mark.parametrize("pin", [False, True])
 def test_a_reply_leads_to_the_messages_that_its_request_held(sync, address, pin):
     stored = [sync.add("c", f"line {n}") for n in range(12)]
     if pin:
@@ -172,3 +172,18 @@ def test_usage_that_the_store_counted_is_marked(sync, sql, address):
     assert "estimated" not in words(address("/conversation", channel="c"))
     sql("UPDATE history_turns SET estimated = TRUE")
     assert "10 in, 2 out estimated" in words(address("/conversation", channel="c"))
+
+
+def test_a_long_run_shows_its_question_and_its_last_steps_as_held(sync, address):
+    sync.add("c", "Be brief.", role="system")
+    sync.add("c", "Earlier talk")
+    sync.add("c", "Yes?", role="assistant")
+    sync.add("c", "Read every file")
+    for step in range(20):
+        context = sync.context("c", max_tokens=400)
+        last = sync.add_response("c", reply("small", [call(f"c{step}", "read")]), context=context)
+        sync.add_tool_result("c", f"c{step}", "word " * 50)
+    assert context.dropped > 2
+    page = get(address("/conversation", channel="c", request=last.seq)).text
+    held = re.findall(r'id="m(\d+)" class="[^"]*is-held', page)
+    assert [*map(int, held)] == [each.seq for each in context.messages if each.role != "tool"]

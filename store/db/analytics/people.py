@@ -14,7 +14,6 @@ from sqlalchemy import (
     Connection,
     Select,
     TableClause,
-    false,
     func,
     literal_column,
     or_,
@@ -47,10 +46,12 @@ class People:
 
     def condition(self, view: TableClause) -> ColumnElement[bool]:
         """Picks their rows in `log` or `usage`."""
+        if not self.meant:  # no bot has this name. Citus refuses a plain FALSE here.
+            return view.c.bot == ""
         keys = defaultdict(list)
         for bot, key in self.meant:
             keys[bot].append(key)
-        found = or_(false(), *((view.c.bot == bot) & view.c.person.in_(keys[bot]) for bot in keys))
+        found = or_(*((view.c.bot == bot) & view.c.person.in_(keys[bot]) for bot in keys))
         if self.all_have_ids:  # `author_id` has an index, and `person` has none
             found &= view.c.author_id.in_({key for _, key in self.meant})
         return found

@@ -67,9 +67,8 @@ class Selection:
         selected, found = self.covers(view, by_bot_index=False), []
         dated = select(view.c.day).where(selected, view.c.day.is_not(None)).limit(1)
         for order, end in ((view.c.day, func.min), (view.c.day.desc(), func.max)):
-            if day := conn.scalar(dated.order_by(order)):
-                that_day = select(end(TIMES[view])).where(selected, view.c.day == day)
-                moment = conn.execute(that_day).scalar_one()
+            day = dated.order_by(order).correlate(None).scalar_subquery()  # which has an index
+            if moment := conn.scalar(select(end(TIMES[view])).where(selected, view.c.day == day)):
                 found.append(days.in_zone(moment, self.period.zone).date())
         return found
 
