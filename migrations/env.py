@@ -9,7 +9,7 @@ from store.db import sharding
 from store.db.analytics import access
 from store.db.engine import address, schema, sharing, waiting
 from store.db.engine.backend import Link
-from store.db.erasure import rewriting
+from store.db.erasure import scrubbing
 from store.models import Model
 
 TIMEOUT = 600
@@ -41,7 +41,7 @@ def migrate(conn: Connection) -> None:
     if found != schema.revision(conn) == schema.revisions()[-1]:
         sharding.install_function(conn)
     if found and found != schema.revision(conn) == schema.revisions()[-1]:
-        rewriting.owe(conn)  # an older release may have removed text without noting it
+        scrubbing.mark_needed(conn)  # an older release may have removed text without noting it
 
 
 def connect_and_migrate() -> None:

@@ -6,12 +6,12 @@ from store import inputs
 from store.bot_scope import BotScope
 from store.db.engine import waiting
 from store.db.engine.address import SqliteAddress
-from store.db.erasure import backups, forgetting, rewriting
-from store.db.erasure.scope import Scope
+from store.db.erasure import backups, forgetting, scrubbing
+from store.db.erasure.scope import ErasureScope
 
 
 async def forget(
-    scope: BotScope, wanted: Scope, *, dry_run: bool, scrub: bool
+    scope: BotScope, wanted: ErasureScope, *, dry_run: bool, scrub: bool
 ) -> forgetting.Erased:
     bot, database = scope.bot, scope.database
     scrub = inputs.flag(scrub, "scrub") is not False
@@ -31,8 +31,8 @@ async def forget(
         if scrub:
             for job in database.jobs():  # so that erasures under way share one rewrite
                 await job.ended()
-            scrubbing = await database.maintain(rewriting.rewrite_if_owed)
+            outcome = await database.maintain(scrubbing.scrub_if_needed)
         else:
-            scrubbing = await database.read_autocommit(rewriting.state)
-    warning = " ".join(filter(None, (erased.warning, kept_copy, scrubbing.warning))) or None
-    return replace(erased, scrubbed=scrubbing.is_clean and not kept_copy, warning=warning)
+            outcome = await database.read_autocommit(scrubbing.state)
+    warning = " ".join(filter(None, (erased.warning, kept_copy, outcome.warning))) or None
+    return replace(erased, scrubbed=outcome.is_clean and not kept_copy, warning=warning)

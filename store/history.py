@@ -20,7 +20,7 @@ from store.db.conversations import deleting, forking, listing, rewinding
 from store.db.engine import address, waiting
 from store.db.engine.database import Database
 from store.db.erasure import forgetting
-from store.db.erasure.scope import Scope
+from store.db.erasure.scope import ErasureScope
 from store.db.memory import facts as stored_facts
 from store.db.memory import pins, preferences
 from store.db.messages import changes, log, lookup, tail, totals, turns
@@ -543,7 +543,7 @@ class HistoryStore:
 
         `scrub=False` puts the rewrite of a SQLite file off until the next `forget` that scrubs.
         """
-        wanted = Scope.of(author_id, channel, guild_id, before)
+        wanted = ErasureScope.of(author_id, channel, guild_id, before)
         return await erasing.forget(self.scope, wanted, dry_run=dry_run, scrub=scrub)
 
     # Conversations
@@ -575,7 +575,7 @@ class HistoryStore:
         For the next page, pass the `cursor` of this page's last channel as `after`. With `search`,
         only those whose title holds all the words.
         """
-        page = listing.Page.of(owner_id, guild_id, newest_first, limit, after, search)
+        page = listing.ChannelQuery.of(owner_id, guild_id, newest_first, limit, after, search)
         return await self.scope.reading(None).read(listing.find, self.scope.bot, page)
 
     async def rewind(

@@ -8,13 +8,23 @@ from collections.abc import Sequence
 
 import typer
 
-from store.cli import analysis, care, cluster, context, importing, log, search, transfer, view
+from store.cli import (
+    analysis,
+    cluster,
+    context,
+    importing,
+    log,
+    maintenance,
+    search,
+    transfer,
+    view,
+)
 from store.cli.options import Bot, Chosen, Db
 from store.cli.output import warn
 from store.errors import HistoryError
 
 app = typer.Typer(add_completion=False)
-for group in (log, context, search, view, analysis, importing, transfer, care, cluster):
+for group in (log, context, search, view, analysis, importing, transfer, maintenance, cluster):
     app.add_typer(group.app)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, func, select
 
 from store.db import directory
-from store.db.erasure import rewriting
+from store.db.erasure import scrubbing
 from store.db.memory import facts
 from store.db.messages import late
 from store.db.rows import messages, turns
@@ -28,7 +28,7 @@ def delete(conn: Connection, bot: str, key: str) -> int:
     detached = {"seq": None, "message_id": None, "guild_id": channel.guild_id}
     conn.execute(turns.update().filter_by(channel_id=channel.id).values(detached))
     directory.remove_channels(conn, [channel.id])
-    rewriting.owe(conn)
+    scrubbing.mark_needed(conn)
     return gone
 
 

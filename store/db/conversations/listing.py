@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Row, Select, func, literal, select, tuple_
 
 from store import inputs
 from store.db.directory import by_bytes, lock_channel
-from store.db.erasure import rewriting
+from store.db.erasure import scrubbing
 from store.db.rows import channels, messages
 from store.errors import InvalidInputError
 from store.search import questions, terms
@@ -36,7 +36,7 @@ _TOTALS = select(
 ).group_by(messages.c.channel_id)
 
 
-class Cursor(NamedTuple):
+class ListPosition(NamedTuple):
     """Where a channel stood in both orders. It stays good if the channel moves or is deleted."""
 
     active_at: datetime
@@ -62,14 +62,14 @@ class Cursor(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Page:
+class ChannelQuery:
     """The arguments of `channels`, checked."""
 
     owner_id: str | None
     guild_id: str | None
     newest_first: bool
     limit: int | None
-    after: Cursor | None
+    after: ListPosition | None
     search: str | None = None
 
     @classmethod
@@ -87,12 +87,12 @@ class Page:
             inputs.id_filter(guild_id, "guild_id"),
             bool(inputs.flag(newest_first, "newest_first")),
             inputs.optional_count(limit, "limit"),
-            None if after is None else Cursor.parse(after),
+            None if after is None else ListPosition.parse(after),
             None if search is None else questions.checked(search, "search").strip(),
         )
 
 
-def find(conn: Connection, bot: str, page: Page) -> list[Channel]:
+def find(conn: Connection, bot: str, page: ChannelQuery) -> list[Channel]:
     query = _ROWS.where(channels.c.bot == bot, _IS_LISTED).limit(page.limit)
     if page.owner_id:
         query = query.where(channels.c.owner_id == page.owner_id)
@@ -156,7 +156,7 @@ def describe(conn: Connection, bot: str, key: str, columns: dict[str, str | None
     not_inherited = {f"{name}_from": None for name in replaced if name != "owner_id"}
     conn.execute(channels.update().filter_by(id=id).values(listed=True, **columns, **not_inherited))
     if replaced:
-        rewriting.owe(conn)
+        scrubbing.mark_needed(conn)
     return one(conn, id)
 
 
@@ -183,5 +183,5 @@ def _channel(
         row.title,
         row.owner_id,
         None if row.metadata is None else json.loads(row.metadata),
-        str(Cursor(row.active_at, row.id, row.key)),
+        str(ListPosition(row.active_at, row.id, row.key)),
     )

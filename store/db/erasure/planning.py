@@ -1,4 +1,4 @@
-"""Finding the channels that an erasure must visit, and what it will do in each."""
+"""Finding the channels that an erasure reaches, and what it will do in each."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, exists, func, or_, select
 
 from store.batching import in_batches
 from store.db.erasure import owners
-from store.db.erasure.scope import Scope
+from store.db.erasure.scope import ErasureScope
 from store.db.rows import channels, messages
 
 _CHANNELS_PER_QUERY = 500
@@ -25,7 +25,7 @@ _SPAN = (func.count(messages.c.seq), func.min(messages.c.seq), func.max(messages
 
 
 @dataclass
-class Visit:
+class ChannelErasure:
     """A channel that has something to erase: `count` messages, from seq `first` to `last`."""
 
     key: str
@@ -40,11 +40,13 @@ class Visit:
 
 
 class ErasurePlan(NamedTuple):
-    visits: list[Visit]
+    targets: list[ChannelErasure]
     doubtful: set[str]  # the keys of channels in which something stays that may be the person's
 
 
-def plan(conn: Connection, bot: str, scope: Scope, *, only_forks: bool = False) -> ErasurePlan:
+def plan(
+    conn: Connection, bot: str, scope: ErasureScope, *, only_forks: bool = False
+) -> ErasurePlan:
     chosen = scope.channels(bot)
     if only_forks:
         chosen &= channels.c.origin_key.is_not(None)
@@ -56,13 +58,15 @@ def plan(conn: Connection, bot: str, scope: Scope, *, only_forks: bool = False) 
         query.where(chosen, _may_be_theirs(person), owners.is_their_channel(person))
     ).all()
     # Shared channels come first. If the erasure is cut short, a fork's source is then still there.
-    visits, doubtful = _shared(conn, scope, person, chosen, own)
+    targets, doubtful = _shared(conn, scope, person, chosen, own)
     for some in in_batches(sorted(row.id for row in own), _CHANNELS_PER_QUERY):
-        visits += _everybodys(conn, scope, channels.c.id.in_(some))
-    return ErasurePlan(visits, doubtful)
+        targets += _everybodys(conn, scope, channels.c.id.in_(some))
+    return ErasurePlan(targets, doubtful)
 
 
-def _everybodys(conn: Connection, scope: Scope, chosen: ColumnElement[bool]) -> list[Visit]:
+def _everybodys(
+    conn: Connection, scope: ErasureScope, chosen: ColumnElement[bool]
+) -> list[ChannelErasure]:
     is_dropped = scope.before is None
     going = (messages.c.channel_id == channels.c.id) & scope.is_old_enough()
     query = (
@@ -71,21 +75,21 @@ def _everybodys(conn: Connection, scope: Scope, chosen: ColumnElement[bool]) -> 
         .where(chosen)
         .group_by(channels.c.id)
     )
-    visits = [
-        Visit(key, id, False, is_dropped, count, first or 0, last or 0)
+    targets = [
+        ChannelErasure(key, id, False, is_dropped, count, first or 0, last or 0)
         for key, id, count, first, last in conn.execute(query)
     ]
     if scope.before:
-        visits += _idle(conn, chosen, scope.before)
-    return sorted(visits, key=lambda visit: visit.id)
+        targets += _idle(conn, chosen, scope.before)
+    return sorted(targets, key=lambda target: target.id)
 
 
-def _idle(conn: Connection, chosen: ColumnElement[bool], before: datetime) -> list[Visit]:
+def _idle(conn: Connection, chosen: ColumnElement[bool], before: datetime) -> list[ChannelErasure]:
     """Old channels that have no message left to erase, but may still have a title."""
     query = select(channels.c.key, channels.c.id).where(
         chosen, channels.c.active_at < before, IS_DESCRIBED, IS_EMPTY
     )
-    return [Visit(key, id, False) for key, id in conn.execute(query)]
+    return [ChannelErasure(key, id, False) for key, id in conn.execute(query)]
 
 
 def _may_be_theirs(person: str) -> ColumnElement[bool]:
@@ -101,7 +105,7 @@ def _may_be_theirs(person: str) -> ColumnElement[bool]:
 
 def _shared(
     conn: Connection,
-    scope: Scope,
+    scope: ErasureScope,
     person: str,
     chosen: ColumnElement[bool],
     own: Sequence[Row[*tuple[Any, ...]]],
@@ -113,19 +117,19 @@ def _shared(
     ids.update(id for id, origin in conn.execute(forks.where(chosen)) if origin in sources)
     found = ErasurePlan([], set())
     for some in in_batches(sorted(ids - {row.id for row in own}), _CHANNELS_PER_QUERY):
-        visits = {}
+        targets = {}
         for channel in _with_what_stays(conn, person, some):
-            visits[channel.id] = visit = Visit(channel.key, channel.id, is_shared=True)
+            targets[channel.id] = target = ChannelErasure(channel.key, channel.id, is_shared=True)
             if scope.before is None:
-                visit.traces = _traces(channel, person, sources.get(channel.origin_key))
-                visit.is_dropped = not (channel.keeps_messages or channel.owner_id)
+                target.traces = _traces(channel, person, sources.get(channel.origin_key))
+                target.is_dropped = not (channel.keeps_messages or channel.owner_id)
             if channel.is_doubtful:
                 found.doubtful.add(channel.key)
         for id, count, first, last in _their_messages(conn, scope, person, some):
-            visit = visits[id]
-            visit.count += count
-            visit.first, visit.last = min(visit.first or first, first), max(visit.last, last)
-        found.visits.extend(visit for visit in visits.values() if visit.count or visit.traces)
+            target = targets[id]
+            target.count += count
+            target.first, target.last = min(target.first or first, first), max(target.last, last)
+        found.targets.extend(target for target in targets.values() if target.count or target.traces)
     return found
 
 
@@ -145,7 +149,7 @@ def _with_what_stays(
 
 
 def _their_messages(
-    conn: Connection, scope: Scope, person: str, ids: Sequence[int]
+    conn: Connection, scope: ErasureScope, person: str, ids: Sequence[int]
 ) -> Iterator[Sequence[int]]:
     """A channel's id and a `_SPAN`, for each way to be theirs. Each way has an index."""
     spans = select(messages.c.channel_id, *_SPAN).group_by(messages.c.channel_id)

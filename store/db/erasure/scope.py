@@ -13,7 +13,7 @@ from store.errors import InvalidInputError
 
 
 @dataclass(frozen=True)
-class Scope:
+class ErasureScope:
     author_id: str | None
     channel: str | None
     guild_id: str | None

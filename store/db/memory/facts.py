@@ -19,7 +19,7 @@ from sqlalchemy import (
 )
 
 from store.db.engine.statements import upsert
-from store.db.erasure import rewriting
+from store.db.erasure import scrubbing
 from store.db.rows import facts, keys, messages, tool_calls
 from store.values import Fact
 
@@ -103,12 +103,12 @@ def put(conn: Connection, row: dict[str, Any], *, replaces: bool) -> None:
     insert = upsert(conn, facts).on_conflict_do_update([*facts.primary_key], set_=row)
     conn.execute(insert.values(row))
     if replaces:
-        rewriting.owe(conn)
+        scrubbing.mark_needed(conn)
 
 
 def remove(conn: Connection, *conditions: ColumnElement[bool]) -> int:
     if count := conn.execute(facts.delete().where(*conditions)).rowcount:
-        rewriting.owe(conn)
+        scrubbing.mark_needed(conn)
     return count
 
 

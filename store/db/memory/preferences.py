@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, select
 
 from store.db.engine.statements import upsert
-from store.db.erasure import rewriting
+from store.db.erasure import scrubbing
 from store.db.rows import preferences
 
 _IS_PERSON = (preferences.c.bot == bindparam("bot")) & (
@@ -20,7 +20,7 @@ def put(
     person = {"bot": bot, "author_id": author_id}
     if max_messages is None and max_tokens is None:
         if conn.execute(preferences.delete().where(_IS_PERSON), person).rowcount:
-            rewriting.owe(conn)
+            scrubbing.mark_needed(conn)
         return
     wish = {"max_messages": max_messages, "max_tokens": max_tokens}
     replace = upsert(conn, preferences).on_conflict_do_update(index_elements=[*person], set_=wish)

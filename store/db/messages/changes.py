@@ -13,7 +13,7 @@ from store.context import tokens
 from store.db.directory import find_channel, lock_channel
 from store.db.engine.database import Database
 from store.db.engine.statements import upsert
-from store.db.erasure import rewriting
+from store.db.erasure import scrubbing
 from store.db.memory import summaries
 from store.db.messages import calls, late, lookup, media, removal
 from store.db.rows import channels, message_ids, messages, turns
@@ -97,7 +97,7 @@ def replace_content(
         calls.replace(conn, row, new.body)
         index.reindex(conn, channel, row.seq)
         summaries.withdraw(conn, channel.id, row.seq)
-        rewriting.owe(conn)
+        scrubbing.mark_needed(conn)
     return True
 
 
@@ -109,7 +109,7 @@ def annotate(conn: Connection, bot: str, message: Message, more: dict[str, Any])
     if more:
         _update(conn, row, metadata=inputs.encode(old | more, "metadata"))
     if any(old.get(name, value) != value for name, value in more.items()):
-        rewriting.owe(conn)
+        scrubbing.mark_needed(conn)
     return lookup.get(conn, bot, message.channel, row.seq)
 
 

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Row, Text, bindparam, select
 
 from store.db.directory import ChannelState
 from store.db.engine.statements import Statement
-from store.db.erasure import rewriting
+from store.db.erasure import scrubbing
 from store.db.memory import facts, summaries
 from store.db.messages import calls, media
 from store.db.rows import channels, messages, tool_calls, turns
@@ -76,7 +76,7 @@ def remove(conn: Connection, locked: Iterable[ChannelState], going: Sequence[Row
         conn, {c.id: min(r.seq for r in rows) for c, rows in by_channel.items()}
     )
     _recount_calls(conn, {channel.id: rows for channel, rows in by_channel.items()})
-    rewriting.owe(conn)
+    scrubbing.mark_needed(conn)
 
 
 def _note_authors(

@@ -65,3 +65,16 @@ async def test_a_call_that_left_no_message_can_be_counted_for_a_person(history):
     assert (await history.stats(author_id="ann")).input_tokens == 7
     await history.forget(author_id="ann")
     assert (await history.stats(author_id="ann")).turns == 0
+
+
+async def test_a_guilds_spending_outlives_its_chats_but_not_the_guild(history, sql):
+    for channel, person in (("deleted", "ann"), ("emptied", "ben"), ("kept", "cy")):
+        await history.add(channel, "question", author_id=person, guild_id=1)
+        await history.add_response(channel, reply())
+    await history.delete_channel("deleted")
+    assert (await history.forget(author_id="ben")).channels == 1
+    assert (await history.stats(guild_id=1)).turns == 3
+    assert sql("SELECT COUNT(*) FROM history_usage WHERE guild_id = '1'") == [(3,)]
+
+    await history.forget(guild_id=1)
+    assert sql("SELECT guild_id, author_id FROM history_usage") == [(None, None)] * 3

@@ -48,13 +48,13 @@ async def test_nothing_is_left_of_a_person(history, everything):
     assert await history.stats() == before
     erased = await history.forget(author_id=ALICE["author_id"])
     for counts in (preview, erased):
-        assert (counts.messages, counts.channels, counts.preferences) == (3, 1, 1)
+        assert (counts.messages, counts.channels, counts.preferences) == (4, 1, 1)
     assert erased.summaries == preview.summaries > 0
     assert erased.warning is None
     left = everything()
     assert [word for word in ("marmot", "alicename", "aliceid") if word in left] == []
     after = await history.stats()
-    assert (after.messages, after.input_tokens, after.cost_usd) == (13, 20, before.cost_usd)
+    assert (after.messages, after.input_tokens, after.cost_usd) == (12, 20, before.cost_usd)
     assert len(await history.search("filler", limit=20)) == 12
     assert await history.add("c", "MARMOT1", message_id=1, **ALICE) is None
 
@@ -116,13 +116,13 @@ async def test_replies_in_private_go_though_the_persons_lines_went_before(
 
 
 async def test_a_shared_channel_does_not_become_its_last_speakers_own(history, everything):
+    await history.add("general", "greeting", role="assistant")
     for person in (ALICE, BOB):
         await history.add("general", "line", **person)
-    await history.add("general", "reply", role="assistant")
     for person in (ALICE, BOB):
         assert (await history.forget(author_id=person["author_id"])).channels == 0
         assert person["author_id"] not in everything()
-    assert await texts(history) == ["reply"]
+    assert await texts(history) == ["greeting"]
 
 
 async def test_retention_that_empties_a_channel_leaves_no_id(history, everything):
@@ -176,9 +176,9 @@ async def test_filters_narrow_one_another_and_spare_other_bots(history, url, sql
         erased = await history.forget(author_id=ALICE["author_id"], guild_id=1, before=cutoff)
         assert (erased.messages, erased.preferences) == (2, 0)
         assert (await history.forget(channel="a", guild_id=2)).messages == 0
-        assert (await history.forget(author_id=ALICE["author_id"], channel="c")).messages == 2
+        assert (await history.forget(author_id=ALICE["author_id"], channel="c")).messages == 3
         assert (await history.forget(guild_id=1)).channels == 2
-        assert await texts(history) == ["Hello."]
+        assert await texts(history) == []
         assert (await history.forget(author_id=ALICE["author_id"])).preferences == 1
         assert (await other.stats()).messages == 9
     named = "select bot, count(*), count(author_id) from history_turns group by bot order by bot"

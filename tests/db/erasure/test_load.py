@@ -12,7 +12,7 @@ from store import HistoryStore, SyncHistoryStore
 from store.db import directory
 from store.db.engine import sharing
 from store.db.engine.database import Database
-from store.db.erasure import forgetting, rewriting
+from store.db.erasure import forgetting, scrubbing, usage
 from tests.db.engine import writers
 from tests.support import postgres as pg
 from tests.support.exchanges import reply
@@ -22,13 +22,13 @@ from tests.support.traces import on_disk
 @pytest.fixture
 def rewrites(monkeypatch):
     """Grows by one each time that a SQLite file is really rewritten."""
-    done, rewrite = [], rewriting._rewrite
+    done, rewrite = [], scrubbing._rewrite
 
     def noting(*arguments):
         done.append(rewrite(*arguments))
         return done[-1]
 
-    monkeypatch.setattr(rewriting, "_rewrite", noting)
+    monkeypatch.setattr(scrubbing, "_rewrite", noting)
     return done
 
 
@@ -73,7 +73,7 @@ async def test_a_rewrite_that_was_put_off_is_owed_even_after_a_restart(sqlite_ur
 
 def test_what_another_process_removes_during_a_rewrite_stays_owed(sqlite_url, monkeypatch):
     """That process also finishes a rewrite of its own first, so the count of removals restarts."""
-    empty_wal, once = rewriting._empty_wal, iter([True])
+    empty_wal, once = scrubbing._empty_wal, iter([True])
 
     def after_the_other(link):
         if next(once, False):
@@ -87,7 +87,7 @@ def test_what_another_process_removes_during_a_rewrite_stays_owed(sqlite_url, mo
         monkeypatch.setattr(sharing.process, "shared", {})  # the other gets an engine of its own
         assert other.search("MARMOT")
         history.delete("c", 1)
-        monkeypatch.setattr(rewriting, "_empty_wal", after_the_other)
+        monkeypatch.setattr(scrubbing, "_empty_wal", after_the_other)
         history.forget(channel="none")
         assert other.forget(channel="none").scrubbed
         assert b"marmot" not in on_disk(sqlite_url)
@@ -117,7 +117,7 @@ def test_an_erasure_ends_though_the_bot_answers_between_all_its_batches(sync, mo
 
 
 def test_more_turns_than_fit_a_batch_all_lose_their_person(sync, monkeypatch):
-    monkeypatch.setattr(forgetting, "_TURNS_PER_BATCH", 2)
+    monkeypatch.setattr(usage, "_TURNS_PER_BATCH", 2)
     for _ in range(5):
         sync.add_usage("c", {"input_tokens": 1, "output_tokens": 1}, author_id="ann")
     sync.forget(author_id="ann")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from store import HistoryStore, SyncHistoryStore, transfer
-from store.db.erasure import rewriting
+from store.db.erasure import scrubbing
 from tests.support.stored import restore
 from tests.support.traces import on_disk
 
@@ -46,7 +46,7 @@ def test_a_file_is_scrubbed_however_large_it_is_for_the_timeout(sqlite_url):
 
 
 def test_the_command_fails_until_it_could_scrub(command, sqlite_url, monkeypatch):
-    monkeypatch.setattr(rewriting, "_READER_SECONDS", 0)
+    monkeypatch.setattr(scrubbing, "_READER_SECONDS", 0)
     command("--db", sqlite_url, "add", "c", "MARMOT")
     forget = ["--db", sqlite_url, "forget", "--channel", "c", "--yes"]
     with contextlib.closing(sqlite3.connect(sqlite_url)) as reader:

@@ -22,27 +22,27 @@ _READER_SECONDS = 1.0
 _IN_USE = "an open reader holds its old pages. When that has finished, forget again."
 
 
-class Scrubbing(NamedTuple):
+class ScrubResult(NamedTuple):
     is_clean: bool | None  # None on PostgreSQL
     warning: str | None = None
 
 
-def owe(conn: Connection) -> None:
+def mark_needed(conn: Connection) -> None:
     """Note that text is being removed. The next `forget` that scrubs will rewrite the file."""
     if conn.dialect.name == "sqlite":
-        # The count never starts at the same number twice. A rewrite that another process began
-        # earlier would take it for the one that it had seen, and clear it.
+        # A scrub clears the mark only if the number is still the one that it saw at its start.
+        # Starting from the clock keeps a new mark from having the number of an earlier one.
         first = insert(rewrites).values(id=1, owed=time.time_ns())
         conn.execute(first.on_conflict_do_update(["id"], set_={"owed": rewrites.c.owed + 1}))
 
 
-def state(conn: Connection) -> Scrubbing:
-    return Scrubbing(
+def state(conn: Connection) -> ScrubResult:
+    return ScrubResult(
         not conn.scalar(select(rewrites.c.owed)) if conn.dialect.name == "sqlite" else None
     )
 
 
-def rewrite_if_owed(backend: Backend, link: Link) -> Scrubbing:
+def scrub_if_needed(backend: Backend, link: Link) -> ScrubResult:
     if (found := state(link.conn)).is_clean is not False:
         return found
     try:
@@ -52,8 +52,8 @@ def rewrite_if_owed(backend: Backend, link: Link) -> Scrubbing:
         reason = getattr(error, "orig", error)
         obstacle = f"it could not be rewritten ({reason}). Mend that, and forget again."
     if obstacle is None:
-        return Scrubbing(True)
-    return Scrubbing(
+        return ScrubResult(True)
+    return ScrubResult(
         False, f"The rows are gone, but traces may remain in {backend.name}, as {obstacle}"
     )
 
