@@ -62,7 +62,7 @@ def latency(milliseconds: int) -> str:
 
 
 def block_name(block: Mapping[str, object]) -> str:
-    """What kind of block a provider's own is. Gemini and Bedrock say so by its key."""
+    """What kind of block a provider's own is. Some have no type, and their key says it."""
     keys = (key for key in block if key != "thought_signature")
     return str(block.get("type") or next(keys, "other block"))
 

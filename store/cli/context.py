@@ -75,7 +75,7 @@ def context(
 
 
 def _rendered(found: Context, form: Form) -> list[Block]:
-    """As on the wire, where Bedrock's bytes are base64."""
+    """As on the wire, where bytes are base64."""
     messages = getattr(found, f"for_{form}")()
     return list(json.loads(json.dumps(messages, default=lambda data: b64encode(data).decode())))
 

@@ -12,7 +12,7 @@ def through(
 ) -> tuple[Context, list[Relayed]]:
     """The context to store the reply with, and its messages for a framework that calls `api`.
 
-    Claude's thinking is valid only after the very request that it answered, and each framework
+    Some thinking is valid only after the very request that it answered, and each framework
     words a request in its own way. So the framework counts as part of the system prompt, and so
     does `unseen`: whatever else it adds to the request, as JSON values.
     """

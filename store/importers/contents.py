@@ -11,10 +11,10 @@ from store.importers.lines import Line, as_metadata, unwrap
 from store.importers.tools import CallPairing
 from store.values import ParsedMessage, Role
 
-_GEMINI_FILES = {"inline_data", "inlineData", "file_data", "fileData", "mime_type"}
+_UNTYPED_FILES = {"inline_data", "inlineData", "file_data", "fileData", "mime_type"}
 _STEP = {"type": "step-start"}  # Vercel's AI SDK keeps all the steps of a reply in one message
 _THOUGHTS = ("reasoning", "think", "thinking", "thought")
-_BEDROCK_BLOCKS = {"toolUse", "toolResult", "reasoningContent"}
+_UNTYPED_BLOCKS = {"toolUse", "toolResult", "reasoningContent"}
 _HOLDS_FILE = {"source", "image_url", "file", "file_id", "file_url", "file_data", "input_audio"}
 _FILE_BLOCKS = ("image", "image_url", "audio", "video", "file", "document", "media")
 _PROVIDERS_BLOCK = re.compile(
@@ -36,7 +36,7 @@ def split_parts(line: Line, calls: CallPairing) -> list[Line]:
     parts = unwrap(line.content)
     if line.wire or not isinstance(parts, list):
         return [line]
-    if any(isinstance(part, dict) and part.keys() & _BEDROCK_BLOCKS for part in parts):
+    if any(isinstance(part, dict) and part.keys() & _UNTYPED_BLOCKS for part in parts):
         line.wire = {"role": line.role, "content": parts}
         return [line]
     if _STEP in parts[1:]:
@@ -84,7 +84,7 @@ def result_of(content: Any) -> Any:
     return content
 
 
-def openai_calls(message: Any) -> list[tuple[Any, Any, Any]]:
+def chat_calls(message: Any) -> list[tuple[Any, Any, Any]]:
     """The calls of a Chat Completions message, in today's form or the one before it."""
     made = [unwrap(call) for call in message.get("tool_calls") or ()]
     made += [{"function": message["function_call"]}] if message.get("function_call") else []
@@ -133,24 +133,24 @@ def _said_in(part: dict[Any, Any]) -> str | None:
 
 
 def _part(value: object, role: Role) -> Any:
-    """A block as it is. Gemini's parts have no type, and become text."""
+    """A block as it is. One with no type becomes text."""
     part = unwrap(value)
     if isinstance(part, str | None):
         return part or ""
     if isinstance(part, dict):
-        if part and all(held is None for held in part.values()):  # Gemini's, with nothing set
+        if part and all(held is None for held in part.values()):  # an SDK's, with nothing set
             return ""
         if part.get("type") == "text" and "text" not in part:
             return _said_in(part) or ""
         if isinstance(inner := part.get("text"), dict) and (words := _said_in(inner)) is not None:
-            return words  # OpenAI's Assistants API
+            return words  # the text is an object of its own
         if part.get("type") in _FILE_BLOCKS and _HOLDS_FILE.isdisjoint(part):
             return chats.attachment()  # in a form that no provider takes
         if _PROVIDERS_BLOCK.fullmatch(str(part.get("type"))):
             return inputs.plain(value, "The message")
         if isinstance(part.get("text"), str):
             return part["text"]
-        if any(part.get(name) is not None for name in _GEMINI_FILES):
+        if any(part.get(name) is not None for name in _UNTYPED_FILES):
             return chats.attachment()
     if role == "tool":
         return inputs.encode(inputs.plain(part, "The message"), "The message")

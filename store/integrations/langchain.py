@@ -12,7 +12,7 @@ from store.context.view import Context
 from store.db.engine import waiting
 from store.errors import InvalidInputError, MissingExtraError
 from store.integrations.runs import MARK, Chosen, Conversation, Settings, Step
-from store.providers.frameworks.langchain import FORMAT
+from store.providers.frameworks.langchain import FORMAT, HOST
 from store.sync import Store
 
 try:
@@ -200,6 +200,8 @@ async def _store_reply(call: _Call, response: ModelResponse[Any]) -> ModelRespon
             id = await conversation.unused_id(message.id)
             message.id = message.id or id
             _mark(conversation, message, id)
+            if host := requests.host(call.request):
+                message.response_metadata[HOST] = host
             await conversation.add_reply(message, id, call.steps, call.context, seconds)
         elif isinstance(message, ToolMessage):
             await conversation.add(_steps(conversation, [message]))

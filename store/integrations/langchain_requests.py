@@ -9,6 +9,7 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_function
 
+from store.providers import hosts
 from store.providers.frameworks.langchain import OPTIONS, THOUGHTS
 from store.providers.frameworks.messages import Relayed
 from store.providers.media import attachments
@@ -44,9 +45,7 @@ _ONLY_RESPONSES = re.compile(r"codex|^gpt-5[.\d]*-(pro|sol)")
 
 def destination(request: ModelRequest[Any]) -> tuple[str | None, str]:
     """The model's name and its API."""
-    # Wrappers such as `bind` and `with_fallbacks` pass on the methods of the model inside.
-    method = getattr(request.model, "get_num_tokens", None)
-    model = getattr(method, "__self__", request.model)
+    model = _model_of(request)
     names = (getattr(model, key, None) for key in ("model_name", "model", "model_id"))
     name = next((name for name in names if isinstance(name, str)), None)
     classes = " ".join(f"{kind.__module__}.{kind.__name__}" for kind in type(model).__mro__)
@@ -56,6 +55,17 @@ def destination(request: ModelRequest[Any]) -> tuple[str | None, str]:
         makers = f"{name} {model.base_model_id} {model.provider}"
         api = "anthropic" if "anthropic" in makers else "openai"
     return name, api or ("responses" if _uses_responses(request, model, name or "") else "openai")
+
+
+def host(request: ModelRequest[Any]) -> str | None:
+    """Who serves the model, if ChatOpenAI is pointed at a known gateway."""
+    return hosts.at_address(getattr(_model_of(request), "openai_api_base", None))
+
+
+def _model_of(request: ModelRequest[Any]) -> Any:
+    """Wrappers such as `bind` and `with_fallbacks` pass on the methods of the model inside."""
+    method = getattr(request.model, "get_num_tokens", None)
+    return getattr(method, "__self__", request.model)
 
 
 def _uses_responses(request: ModelRequest[Any], model: Any, name: str) -> bool:

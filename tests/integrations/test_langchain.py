@@ -475,3 +475,21 @@ def test_thinking_goes_back_to_claude_on_another_host(sync, server, host):
     assert '"seal' in json.dumps(with_ours)
     assert with_ours["messages"] == without_ours["messages"]
     assert texts(sync) == ["Weather?", "", "Rain in Oslo", "Wet."]
+
+
+def test_a_gateway_is_known_by_the_address_of_its_client(lc, sync):
+    """The model is a fake with ChatOpenAI's field for the address, and calls nothing."""
+    from langchain.agents import create_agent
+    from langchain_core.language_models import GenericFakeChatModel
+
+    from store.integrations.langchain import HistoryMiddleware
+
+    class Gateway(GenericFakeChatModel):
+        openai_api_base: str = "https://api.cerebras.ai/v1"
+
+    bare = stub.chat_reply("Hi", model="gpt-oss-120b")
+    about = {"model_provider": "openai", "model_name": bare["model"], "token_usage": bare["usage"]}
+    model = Gateway(messages=iter([lc.AIMessage("Hi", response_metadata=about)]))
+    create_agent(model, middleware=[HistoryMiddleware(sync)]).invoke({"messages": "Hi"}, CONFIG)
+    cost = sync.add_response("d", bare | {"time_info": {}}).usage.cost_usd
+    assert sync.stats("c").cost_usd == cost > 0

@@ -190,7 +190,7 @@ class Records:
             self._calls.answer(line, answered)
         elif record.get("tool_calls") or record.get("function_call"):
             with expecting("a tool call", str):
-                self._calls.make(line, contents.openai_calls(record))
+                self._calls.make(line, contents.chat_calls(record))
 
     def _read_fields(self, record: dict[Any, Any], layout: RecordLayout, place: str) -> Line:
         if self._unused:

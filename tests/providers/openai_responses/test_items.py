@@ -5,7 +5,7 @@ from openai.types import responses
 from openai.types.responses import CompactedResponse, Response
 
 from tests.support import model_server as stub
-from tests.support import wire
+from tests.support import rules, wire
 
 WAV = wire.encoded(b"RIFF\x24\x00\x00\x00WAVEfmt ")
 AUDIO = {"type": "input_audio", "audio_url": f"data:audio/wav;base64,{WAV}"}
@@ -103,3 +103,20 @@ def test_the_users_words_in_a_compaction_stay_the_users(sync):
             {"role": "user", "content": content},
             COMPACTION,
         ]
+
+
+def test_an_async_call_is_not_reported_as_interrupted(sync):
+    call = stub.function_call("a") | {"async": True}
+    sync.add("c", "Go")
+    sync.add_response("c", response(call, stub.output_message("Started.")))
+    sync.add("c", "And meanwhile?")
+    context = sync.context("c")
+    rules.check_context(context)
+    assert [item for item in context.for_responses() if "call_id" in item] == [call]
+    for format, request in wire.rendered(context).items():
+        assert "interrupted" not in request
+        assert ("still running" in request) == (format != "responses")
+    sync.add_tool_result("c", "a", "Done")
+    assert [item["output"] for item in sync.context("c").for_responses() if "output" in item] == [
+        "Done"
+    ]

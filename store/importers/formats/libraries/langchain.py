@@ -65,7 +65,7 @@ def read(record: dict[Any, Any], calls: CallPairing) -> tuple[Line, dict[Any, An
     if kind in ("tool", "function") and not line.wire:
         calls.answer(line)
     elif extras.get("function_call") and not fields.get("tool_calls"):
-        calls.make(line, contents.openai_calls(extras))
+        calls.make(line, contents.chat_calls(extras))
     return line, {name: value for name, value in (record | fields).items() if name not in _OWN}
 
 

@@ -42,7 +42,7 @@ def read(record: dict[Any, Any], calls: CallPairing) -> tuple[Line, dict[Any, An
             (block.get("tool_call_id"), block["tool_name"], block.get("tool_kwargs"))
             for block in of_kind.get("tool_call", ())
         ]
-        calls.make(line, made or contents.openai_calls(extras))
+        calls.make(line, made or contents.chat_calls(extras))
     return line, {name: value for name, value in record.items() if name not in _OWN}
 
 
