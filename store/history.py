@@ -175,11 +175,18 @@ class HistoryStore:
         If `message_id` was seen before, this gives the message that has it and adds no other. If
         its question or its channel has been erased since, only the usage is kept, and `seq` is 0.
         """
-        append = replies.appender(
-            self.scope, channel, context, author, message_id, reply_to, label, latency_ms
+        writer = replies.ReplyWriter(
+            self.scope,
+            inputs.key(channel),
+            context,
+            author,
+            message_id,
+            reply_to,
+            label,
+            latency_ms,
         )
         model = inputs.optional_id(model, "model") or model_of(context)
-        return await append(*providers.read_response(response, model=model, format=format))
+        return await writer.write(*providers.read_response(response, model=model, format=format))
 
     def add_stream(
         self,
@@ -199,11 +206,18 @@ class HistoryStore:
 
         The options are those of `add_response`. A reply that did not finish keeps its text so far.
         """
-        append = replies.appender(
-            self.scope, channel, context, author, message_id, reply_to, label, latency_ms
+        writer = replies.ReplyWriter(
+            self.scope,
+            inputs.key(channel),
+            context,
+            author,
+            message_id,
+            reply_to,
+            label,
+            latency_ms,
         )
         model = inputs.optional_id(model, "model") or model_of(context)
-        return StreamedReply(stream, Assembly(format, model), append, context)
+        return StreamedReply(stream, Assembly(format, model), writer, model)
 
     async def add_tool_result(
         self, channel: Id, call_id: str, content: Any, *, is_error: bool = False

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import (
     AbstractContextManager,
     AsyncExitStack,
@@ -14,12 +14,11 @@ from contextlib import (
 )
 from typing import Any, Self
 
-from store import replies
-from store.context.view import Context
 from store.db.engine.waiting import Pending
 from store.errors import InvalidInputError
 from store.providers.streams import Assembly, sources
-from store.values import Message, ModelCall, ParsedMessage
+from store.replies import ReplyWriter
+from store.values import Message
 
 _log = logging.getLogger("store")
 _END = object()
@@ -30,14 +29,10 @@ class _Reply:
     """What the blocking and the async reply share."""
 
     def __init__(
-        self,
-        source: Any,
-        assembly: Assembly,
-        append: Callable[[ParsedMessage, ModelCall], Pending[Message]],
-        context: Context | None,
+        self, source: Any, assembly: Assembly, writer: ReplyWriter, model: str | None
     ) -> None:
-        self._source, self._assembly, self._append = sources.checked(source), assembly, append
-        self._context = context
+        self._source, self._assembly = sources.checked(source), assembly
+        self._writer, self._model = writer, model
         self._is_used = self._is_open = False
         self._write: Pending[Message] | None = None
         self._failure: Exception | None = None
@@ -68,21 +63,21 @@ class _Reply:
         self._is_open = False
         with self._noting_failure():
             if self._assembly.finished:
-                self._write = self._store(*self._assembly.whole())
+                self._write = self._writer.write_streamed(*self._assembly.whole())
         # A finished reply that cannot be read still keeps its text.
         if self._assembly.started and self._write is None:
             with self._noting_failure():
-                self._write = self._store(*self._assembly.so_far())
-
-    def _store(self, reply: ParsedMessage, turn: ModelCall) -> Pending[Message]:
-        replies.estimate_usage(turn, reply, self._context)
-        return self._append(reply, turn)
+                self._write = self._writer.write_streamed(*self._assembly.so_far())
+        elif not (self._assembly.started or self._assembly.broken):  # a refused call is not billed
+            with self._noting_failure():
+                self._write = self._writer.count_stopped_call(self._model)
 
     def _finish_storing(self, error: BaseException | None) -> None:
         """A failure to store is raised, unless it would hide the error that ended the block."""
         if self._write:
             with self._noting_failure():
-                self.message = self._write.result()
+                stored = self._write.result()
+                self.message = stored if self._assembly.started else None
         if self._failure and error:
             _log.error("A streamed reply could not be stored: %s", self._failure)
         elif self._failure:
@@ -102,7 +97,13 @@ class SyncStreamedReply(_Reply):
     def __enter__(self) -> Self:
         self._begin()
         self._closing = ExitStack()
-        self._assembly.stream, self._events = sources.open_blocking(self._source, self._closing)
+        try:
+            with self._reading():
+                opened = sources.open_blocking(self._source, self._closing)
+        except BaseException as error:  # it may be stopped while it waits for the provider
+            self.__exit__(None, error, None)
+            raise
+        self._assembly.stream, self._events = opened
         return self
 
     def __iter__(self) -> Self:
@@ -128,7 +129,13 @@ class StreamedReply(_Reply):
     async def __aenter__(self) -> Self:
         self._begin()
         self._closing = AsyncExitStack()
-        self._assembly.stream, self._events = await sources.open_async(self._source, self._closing)
+        try:
+            with self._reading():
+                opened = await sources.open_async(self._source, self._closing)
+        except BaseException as error:  # it may be stopped while it waits for the provider
+            await self.__aexit__(None, error, None)
+            raise
+        self._assembly.stream, self._events = opened
         return self
 
     def __aiter__(self) -> Self:
@@ -175,4 +182,4 @@ def blocking(reply: StreamedReply) -> SyncStreamedReply:
     """The same reply, for `with` and `for`."""
     if not sources.is_blocking(reply._source):
         raise InvalidInputError("An async stream needs HistoryStore, with `async with`.")
-    return SyncStreamedReply(reply._source, reply._assembly, reply._append, reply._context)
+    return SyncStreamedReply(reply._source, reply._assembly, reply._writer, reply._model)

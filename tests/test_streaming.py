@@ -238,3 +238,49 @@ async def test_an_estimate_teaches_no_token_ratio(history):
     assert (usage.input_tokens, usage.output_tokens) == (context.tokens * 2, 2)
     assert usage.estimated
     assert (await history.context("c", model="m")).tokens < context.tokens + 20
+
+
+class SlowToOpen:
+    """As an SDK's `stream(...)` helper, which sends the request when it is entered."""
+
+    def __init__(self):
+        self.waiting = asyncio.Event()
+
+    async def __aenter__(self):
+        self.waiting.set()
+        await asyncio.Event().wait()
+
+    async def __aexit__(self, *_):
+        pass
+
+
+@pytest.mark.parametrize("source", [lambda: Source([], waits=True), SlowToOpen])
+async def test_a_call_that_is_stopped_before_its_first_event_is_counted(url, source):
+    async with HistoryStore(url, prices=PRICES) as history:
+        await history.add("c", "Tell me. " * 200, author_id=7)
+        context, source = await history.context("c", model="gpt-4o"), source()
+        task = asyncio.create_task(drain(history, source, context=context))
+        await source.waiting.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled()
+        spent = await history.stats(author_id=7)
+        assert (spent.turns, spent.cost_usd) == (1, pytest.approx(context.tokens * 0.001))
+        assert [message.role for message in await history.recent("c")] == ["user"]
+
+
+async def test_a_call_that_the_provider_refuses_is_not_counted(history):
+    await history.add("c", "Hello")
+    with pytest.raises(ConnectionError):
+        await drain(history, Source([], ConnectionError()), context=await history.context("c"))
+    assert (await history.stats("c")).turns == 0
+
+
+def test_a_block_that_is_left_at_once_leaves_its_cost_and_no_message(sync, sql):
+    sync.add("c", "Hello")
+    sync.add_response("c", REPLIES["openai"][1] | {"model": "gpt-4o"})
+    with sync.add_stream("c", WORDS, context=sync.context("c"), message_id=5) as reply:
+        pass
+    assert reply.message is None
+    assert sql("select model from history_usage where estimated") == [("gpt-4o",)]
+    assert sync.add("c", "The id is still free.", role="assistant", message_id=5)

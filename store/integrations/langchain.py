@@ -1,5 +1,6 @@
 """Memory for an agent made by LangChain's `create_agent`."""
 
+import asyncio
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,10 +9,10 @@ from typing import Any, NamedTuple
 
 from store import providers
 from store.context import relaying
-from store.context.view import Context
 from store.db.engine import waiting
 from store.errors import InvalidInputError, MissingExtraError
-from store.integrations.runs import MARK, Chosen, Conversation, Settings, Step
+from store.integrations.run_steps import RunStep
+from store.integrations.runs import MARK, IdOption, RunCall, RunChannel, RunSettings
 from store.providers.frameworks.langchain import FORMAT, HOST
 from store.sync import Store
 
@@ -19,7 +20,13 @@ try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
     from langchain.agents.middleware.types import ToolCallRequest
     from langchain.agents.structured_output import StructuredOutputError
-    from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+    from langchain_core.messages import (
+        AIMessage,
+        AnyMessage,
+        BaseMessage,
+        SystemMessage,
+        ToolMessage,
+    )
     from langgraph.config import get_config
     from langgraph.runtime import get_runtime
     from langgraph.types import Command
@@ -33,14 +40,12 @@ __all__ = ["HistoryMiddleware"]
 _Result = ToolMessage | Command[Any]
 
 
-class _Call(NamedTuple):
+class _PreparedCall(NamedTuple):
     """A model call that is ready to be made."""
 
-    conversation: Conversation
-    steps: list[Step]
-    context: Context
+    channel: RunChannel
+    run_call: RunCall
     request: ModelRequest[Any]
-    started: float
 
 
 class HistoryMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -52,9 +57,14 @@ class HistoryMiddleware(AgentMiddleware[Any, Any, Any]):
     """
 
     def __init__(
-        self, history: Store, channel: Chosen = None, *, author_id: Chosen = None, **options: Any
+        self,
+        history: Store,
+        channel: IdOption = None,
+        *,
+        author_id: IdOption = None,
+        **options: Any,
     ) -> None:
-        self._settings = Settings(history, channel, author_id, options)
+        self._settings = RunSettings(history, channel, author_id, options)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -63,7 +73,7 @@ class HistoryMiddleware(AgentMiddleware[Any, Any, Any]):
         try:
             return _last_reply(call) or waiting.block(_store_reply(call, handler(call.request)))
         except StructuredOutputError as error:
-            waiting.block(call.conversation.add_usage(error.ai_message))
+            waiting.block(call.channel.add_usage(error.ai_message, call.run_call))
             raise
 
     async def awrap_model_call(
@@ -72,31 +82,43 @@ class HistoryMiddleware(AgentMiddleware[Any, Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
         call = await self._prepare(request)
+        if last := _last_reply(call):
+            return last
         try:
-            return _last_reply(call) or await _store_reply(call, await handler(call.request))
+            response = await handler(call.request)
         except StructuredOutputError as error:
-            await call.conversation.add_usage(error.ai_message)
+            await call.channel.add_usage(error.ai_message, call.run_call)
             raise
+        except asyncio.CancelledError:
+            await call.channel.count_cancelled(call.run_call)
+            raise
+        return await _store_reply(call, response)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
-        return waiting.block(self._store_result(request, handler(request)))
+        channel = self._channel()
+        with channel.calling_tool():
+            result = handler(request)
+        return waiting.block(_store_result(channel, request, result))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
-        return await self._store_result(request, await handler(request))
+        channel = self._channel()
+        with channel.calling_tool():
+            result = await handler(request)
+        return await _store_result(channel, request, result)
 
     def after_agent(self, state: Any, runtime: Any) -> None:
         waiting.block(self.aafter_agent(state, runtime))
 
     async def aafter_agent(self, state: Any, runtime: Any) -> None:
         """Other middleware may have changed the last reply, or ended the run with its own."""
-        conversation = self._conversation()
-        await conversation.catch_up(_steps(conversation, state["messages"]))
+        channel = self._channel()
+        await channel.store_new(_steps(channel, state["messages"]))
 
-    def _conversation(self) -> Conversation:
+    def _channel(self) -> RunChannel:
         thread_id = get_config().get("configurable", {}).get("thread_id")
         if thread_id is None and self._settings.channel is None:
             raise InvalidInputError(
@@ -105,34 +127,37 @@ class HistoryMiddleware(AgentMiddleware[Any, Any, Any]):
             )
         return self._settings.for_run(get_runtime(), thread_id)
 
-    async def _prepare(self, request: ModelRequest[Any]) -> _Call:
-        conversation = self._conversation()
+    async def _prepare(self, request: ModelRequest[Any]) -> _PreparedCall:
+        channel = self._channel()
         said, note = _without_additions(request)
-        steps = _steps(conversation, said)
-        await conversation.catch_up(steps)
+        steps = _steps(channel, said)
+        await channel.store_new(steps)
         prompts = _system_prompts(request.messages)
+        if channel.is_detached:
+            request = request.override(messages=_this_runs(request.messages, prompts))
+            return _PreparedCall(channel, RunCall(steps, None, time.perf_counter()), request)
         system = "\n\n".join(each.text for each in (request.system_message, *prompts) if each)
         (model, api), tools = requests.destination(request), requests.tools(request)
-        context = await conversation.context(steps, model, system, tools, note)
+        context = await channel.context(steps, model, system, tools, note)
         if context.system and not system:
             prompts = [SystemMessage(context.system)]
         context, window = relaying.through(context, FORMAT, api)
         request = request.override(messages=[*prompts, *requests.messages(window, request, api)])
-        return _Call(conversation, steps, context, request, time.perf_counter())
+        return _PreparedCall(channel, RunCall(steps, context, time.perf_counter()), request)
 
-    async def _store_result(self, request: ToolCallRequest, result: _Result) -> _Result:
-        """The state gets the results only when the slowest call has ended."""
-        update = result.update if isinstance(result, Command) else {"messages": [result]}
-        listed = update.get("messages") if isinstance(update, dict) else None
-        # A tool that hands over to another agent may pass all the run's messages along.
-        answers = [
-            each
-            for each in (listed if isinstance(listed, list) else ())
-            if isinstance(each, ToolMessage) and each.tool_call_id == request.tool_call["id"]
-        ][-1:]
-        conversation = self._conversation()
-        await conversation.add(_steps(conversation, answers))
-        return result
+
+async def _store_result(channel: RunChannel, request: ToolCallRequest, result: _Result) -> _Result:
+    """The state gets the results only when the slowest call has ended."""
+    update = result.update if isinstance(result, Command) else {"messages": [result]}
+    listed = update.get("messages") if isinstance(update, dict) else None
+    # A tool that hands over to another agent may pass all the run's messages along.
+    answers = [
+        each
+        for each in (listed if isinstance(listed, list) else ())
+        if isinstance(each, ToolMessage) and each.tool_call_id == request.tool_call["id"]
+    ][-1:]
+    await channel.add(_steps(channel, answers))
+    return result
 
 
 def _without_additions(request: ModelRequest[Any]) -> tuple[list[BaseMessage], str]:
@@ -150,16 +175,18 @@ def _without_additions(request: ModelRequest[Any]) -> tuple[list[BaseMessage], s
     return said, "\n\n".join(message.text for message in added if message.type == "human")
 
 
-def _steps(conversation: Conversation, messages: Sequence[BaseMessage]) -> list[Step]:
+def _steps(channel: RunChannel, messages: Sequence[BaseMessage]) -> list[RunStep]:
     """The messages from the last marked reply on."""
     steps = []
     for message in reversed(messages):
         if isinstance(message, SystemMessage) or _is_summary(message):
             continue
         [(body, turn)] = providers.read_transcript([message], FORMAT)
-        marked = conversation.marked_id(message.response_metadata)
-        turn = None if conversation.is_counted(message.response_metadata) else turn
-        steps.append(Step(None if body.results else marked or message.id, body, turn, bool(marked)))
+        marked = channel.marked_id(message.response_metadata)
+        turn = None if channel.is_counted(message.response_metadata) else turn
+        steps.append(
+            RunStep(None if body.results else marked or message.id, body, turn, bool(marked))
+        )
         if marked:
             break
     return steps[::-1]
@@ -177,32 +204,39 @@ def _system_prompts(messages: Sequence[BaseMessage]) -> list[SystemMessage]:
     return [message for message in reversed(latest) if isinstance(message, SystemMessage)]
 
 
-def _last_reply(call: _Call) -> ModelResponse[Any] | None:
+def _this_runs(messages: list[AnyMessage], prompts: list[SystemMessage]) -> list[AnyMessage]:
+    """Without the earlier runs that a checkpoint holds, since they may have been erased."""
+    asked = max((n for n, message in enumerate(messages) if message.type == "human"), default=0)
+    has_earlier = any(MARK in message.response_metadata for message in messages[:asked])
+    return [*prompts, *messages[asked:]] if has_earlier else messages
+
+
+def _last_reply(call: _PreparedCall) -> ModelResponse[Any] | None:
     """A run with no input carries on from the store. If the last run ended, it ends so again."""
     last = call.request.messages[-1] if call.request.messages else None
-    if call.steps or not isinstance(last, AIMessage):
+    if call.run_call.steps or not isinstance(last, AIMessage):
         return None
     last.id = str(uuid.uuid4())
-    _mark(call.conversation, last, last.id)
+    _mark(call.channel, last, last.id)
     return ModelResponse([last])
 
 
-def _mark(conversation: Conversation, reply: AIMessage, id: str) -> None:
+def _mark(channel: RunChannel, reply: AIMessage, id: str) -> None:
     """In a new dict, since a cache's copies of a reply share the old one."""
-    reply.response_metadata = reply.response_metadata | {MARK: conversation.mark(id)}
+    reply.response_metadata = reply.response_metadata | {MARK: channel.mark(id)}
 
 
-async def _store_reply(call: _Call, response: ModelResponse[Any]) -> ModelResponse[Any]:
+async def _store_reply(call: _PreparedCall, response: ModelResponse[Any]) -> ModelResponse[Any]:
     """Structured output through a tool comes with the result of that tool."""
-    conversation, seconds = call.conversation, time.perf_counter() - call.started
+    channel = call.channel
     for message in response.result:
         if isinstance(message, AIMessage):
-            id = await conversation.unused_id(message.id)
+            id = await channel.unused_id(message.id)
             message.id = message.id or id
-            _mark(conversation, message, id)
+            _mark(channel, message, id)
             if host := requests.host(call.request):
                 message.response_metadata[HOST] = host
-            await conversation.add_reply(message, id, call.steps, call.context, seconds)
+            await channel.add_reply(message, id, call.run_call)
         elif isinstance(message, ToolMessage):
-            await conversation.add(_steps(conversation, [message]))
+            await channel.add(_steps(channel, [message]))
     return response

@@ -6,8 +6,8 @@ from typing import Any, cast
 from sqlalchemy import Connection
 
 from store import drafts, inputs, providers
-from store.db.directory import find_channel, lock_channel
-from store.db.messages import changes, tail, turns
+from store.db.directory import find_channel
+from store.db.messages import changes, late, tail, turns
 from store.errors import InvalidInputError, MissingExtraError
 from store.history import HistoryStore
 from store.providers.openai_responses.items import as_stored
@@ -118,19 +118,22 @@ class HistorySession:
     ) -> None:
         """A resumed run repeats the calls from before its pause, which may have been counted."""
         bot, key = self._history.bot, self.session_id
-        channel = lock_channel(conn, bot, key)
-        unmatched = reversed(tail.recent(conn, bot, key, items + _LATER_ITEMS))
-        replies = [message for message in unmatched if message.role == "assistant"]
+        channel = find_channel(conn, bot, key, lock=True)
+        recent = tail.recent(conn, bot, key, items + _LATER_ITEMS)
+        replies = [message for message in reversed(recent) if message.role == "assistant"]
+        payer = self._author_id
+        if channel and late.find(conn, bot, key) and all(m.author_id != payer for m in recent):
+            payer = None  # they were forgotten during the run
         matched = []
         for turn, item in reversed(calls):
             reply = next((each for each in replies if item and _holds(each, item)), None)
             replies = replies[replies.index(reply) + 1 :] if reply else replies
             matched.append((turn, reply))
         for turn, reply in reversed(matched):
-            if reply is None:
-                turns.record(conn, bot, channel.id, turn, author_id=self._author_id)
+            if channel is None or reply is None:
+                turns.add(conn, bot, key, turn, payer)
             elif reply.usage is None:
-                turns.record_late(conn, bot, channel.id, reply.seq, turn, self._author_id)
+                turns.record_late(conn, bot, channel.id, reply.seq, turn, payer)
 
     def _pop(self, conn: Connection) -> Message | None:
         bot = self._history.bot

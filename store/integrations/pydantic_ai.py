@@ -1,17 +1,18 @@
 """Memory for a pydantic-ai agent."""
 
+import asyncio
 import copy
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from store import inputs, providers
 from store.context import relaying
-from store.context.view import Context
 from store.errors import MissingExtraError
-from store.integrations.runs import MARK, Chosen, Conversation, Settings, Step
+from store.integrations.run_steps import RunStep
+from store.integrations.runs import MARK, IdOption, RunCall, RunChannel, RunSettings
 from store.providers.frameworks.pydantic_ai import FORMAT, SPOKEN
 from store.sync import Store
 
@@ -59,10 +60,10 @@ class HistoryCapability(AbstractCapability[Any]):
     _run: "_Run"  # on the copy that each run gets
 
     def __init__(
-        self, history: Store, channel: Chosen, *, author_id: Chosen = None, **options: Any
+        self, history: Store, channel: IdOption, *, author_id: IdOption = None, **options: Any
     ) -> None:
         given = channel if callable(channel) else inputs.key(channel)
-        self._settings = Settings(history, given, author_id, options)
+        self._settings = RunSettings(history, given, author_id, options)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -93,7 +94,7 @@ class HistoryCapability(AbstractCapability[Any]):
         if not isinstance(node, UserPromptNode):
             self._run.messages = ctx.messages
         elif not ctx.messages and (node.user_prompt is None or node.deferred_tool_results):
-            ctx.messages.extend(await self._run.where_it_stopped(ctx, node))
+            ctx.messages.extend(await self._run.resumed_messages(ctx, node))
         return node
 
     async def prepare_model_request(
@@ -109,38 +110,39 @@ class HistoryCapability(AbstractCapability[Any]):
         request_context: "ModelRequestContext",
         handler: "WrapModelRequestHandler",
     ) -> ModelResponse:
-        return await self._run.store_reply(await handler(request_context))
+        return await self._run.store_reply(handler(request_context))
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **_: Any
     ) -> Any:
         """The run's own messages get the results only when the slowest call has ended."""
-        result = await handler(args)
+        with self._run.channel.calling_tool():
+            result = await handler(args)
         await self._run.store_result(call, result)
         return result
 
 
 class _Run:
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self, channel: RunChannel) -> None:
         self.messages: list[ModelMessage] = []  # the run's own list, which it goes on adding to
-        self._conversation = conversation
+        self.channel = channel
         self._stored: set[str] = set()  # the ids of the replies and calls that this run stored
-        self._call: tuple[list[Step], Context, float] | None = None
+        self._call: RunCall | None = None
         self._results: dict[str, ToolReturnPart] = {}  # since the last model call, by call id
         self._output_tools: set[str] = set()
         self._is_resumed = False
 
-    async def where_it_stopped(
+    async def resumed_messages(
         self, ctx: RunContext[Any], node: UserPromptNode[Any, Any]
     ) -> list[ModelMessage]:
         """The messages that a run with no prompt and no history needs in order to carry on."""
-        conversation = self._conversation
-        stop = await conversation.stop()
+        channel = self.channel
+        stop = None if channel.is_detached else await channel.resume_point()
         if stop is None:
             return []
         self._is_resumed = True
         prompts = await ctx.agent.system_prompt_parts(deps=ctx.deps) if ctx.agent else []
-        mark = {MARK: conversation.mark(str(uuid.uuid4()))}
+        mark = {MARK: channel.mark(stop.reply_id)}
         start = ModelRequest([*prompts, UserPromptPart(stop.question)], metadata=mark)
         if not node.deferred_tool_results:
             return [start]
@@ -149,38 +151,47 @@ class _Run:
         return [start, reply, ModelRequest(results)] if results else [start, reply]
 
     async def window(self, request: "ModelRequestContext") -> list[ModelMessage]:
-        conversation = self._conversation
+        channel = self.channel
         said, note = requests.without_additions(request.messages, self.messages)
         steps = self._steps(said)
-        await conversation.catch_up(steps)
-        kept = requests.bookkeeping(request.messages, conversation.marked_id)
+        await channel.store_new(steps)
+        if channel.is_detached:
+            self._call = RunCall(steps, None, time.perf_counter())
+            return request.messages
+        kept = requests.agent_parts(request.messages, channel.marked_id)
         system = requests.system(request, kept)
-        context = await conversation.context(
+        context = await channel.context(
             steps, requests.model_of(request).model_name, system, requests.tools(request), note
         )
         if context.system and not system:
             kept.setdefault(requests.FIRST, []).append(
                 SystemPromptPart(providers.system_text(context.system))
             )
-        unseen = requests.unseen(request, kept)
-        context, window = relaying.through(context, FORMAT, requests.api(request), unseen)
+        extras = requests.extras(request, kept)
+        context, window = relaying.through(context, FORMAT, requests.api(request), extras)
         messages = requests.messages(window, kept, request)
         if self._is_resumed and not steps and window and window[-1].role == "assistant":
             last = next(each for each in reversed(messages) if isinstance(each, ModelResponse))
             self._mark(last)
             raise SkipModelRequest(last)  # the last run ended, and this one ends the same way
-        self._call, self._results = (steps, context, time.perf_counter()), {}
+        self._call, self._results = RunCall(steps, context, time.perf_counter()), {}
         self._output_tools = {tool.name for tool in request.model_request_parameters.output_tools}
         return messages
 
-    async def store_reply(self, reply: ModelResponse) -> ModelResponse:
+    async def store_reply(self, coming: Awaitable[ModelResponse]) -> ModelResponse:
+        try:
+            reply = await coming
+        except asyncio.CancelledError:
+            if self._call:
+                await self.channel.count_cancelled(self._call)
+            raise
         if self._call:
-            (steps, context, started), self._call = self._call, None
-            seconds, id = time.perf_counter() - started, self._mark(reply)
+            call, self._call = self._call, None
+            id = self._mark(reply)
             self._stored.add(id)
             for spent in requests.failed_attempts(reply):
-                await self._conversation.add_usage(spent)
-            await self._conversation.add_reply(reply, id, steps, context, seconds)
+                await self.channel.add_usage(spent, call)
+            await self.channel.add_reply(reply, id, call)
         return reply
 
     async def store_result(self, call: ToolCallPart, result: Any) -> None:
@@ -188,7 +199,7 @@ class _Run:
         part = ToolReturnPart(call.tool_name, value, call.tool_call_id, tool_kind=call.tool_kind)
         self._stored.add(call.tool_call_id)
         self._results[call.tool_call_id] = part
-        await self._conversation.add(self._steps([ModelRequest([part])]))
+        await self.channel.add(self._steps([ModelRequest([part])]))
 
     def ended_with(self, result: "AgentRunResult[Any]") -> None:
         """`run_stream` answers the calls of its last reply in a list that no capability sees."""
@@ -209,37 +220,38 @@ class _Run:
         while steps and steps[-1].body.role == "user":
             steps.pop()
         if steps:
-            await self._conversation.catch_up(steps)
+            await self.channel.store_new(steps)
 
     def _mark(self, reply: ModelResponse) -> str:
         id = str(uuid.uuid4())
-        reply.metadata = (reply.metadata or {}) | {MARK: self._conversation.mark(id)}
+        reply.metadata = (reply.metadata or {}) | {MARK: self.channel.mark(id)}
         return id
 
-    def _steps(self, messages: Sequence[ModelMessage]) -> list[Step]:
+    def _steps(self, messages: Sequence[ModelMessage]) -> list[RunStep]:
         """The messages from the last marked one on. The others' ids are made of their times."""
-        steps: list[Step] = []
+        steps: list[RunStep] = []
         for message in reversed(messages):
-            marked = self._conversation.marked_id(message.metadata)
+            marked = self.channel.marked_id(message.metadata)
             if isinstance(message, ModelResponse):
                 id = marked or f"{message.run_id}/{message.timestamp.isoformat()}"
                 [(body, turn)] = providers.read_transcript([message])
-                turn = None if self._conversation.is_counted(message.metadata) else turn
-                steps.append(Step(id, body, turn, bool(marked), id in self._stored))
+                turn = None if self.channel.is_counted(message.metadata) else turn
+                steps.append(RunStep(id, body, turn, bool(marked), id in self._stored))
             elif not marked:
                 steps += reversed(self._in_request(message))
             if marked:
                 break
         return steps[::-1]
 
-    def _in_request(self, request: ModelRequest) -> list[Step]:
+    def _in_request(self, request: ModelRequest) -> list[RunStep]:
         spoken = [part for part in request.parts if part.part_kind in SPOKEN]
         bodies = providers.read_messages([ModelRequest(spoken)])
         steps = []
         for number, (part, body) in enumerate(zip(spoken, bodies, strict=True)):
             if body.results:
-                steps.append(Step(None, body, may_replace=body.results[0].id in self._stored))
+                steps.append(RunStep(None, body, may_replace=body.results[0].id in self._stored))
             else:
                 id = f"{request.run_id}/{requests.time_of(part)}/{number}"
-                steps.append(Step(id, body, may_replace=False))
+                is_feedback = part.part_kind.startswith("retry-")
+                steps.append(RunStep(id, body, may_replace=False, is_feedback=is_feedback))
         return steps

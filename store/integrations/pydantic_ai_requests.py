@@ -52,7 +52,7 @@ from store.providers.parts import TextPart as StoredText
 from store.values import Block
 
 # The agent's own parts of its requests, by the id of the reply that followed them, or by these.
-Bookkeeping = dict[str, list[ModelRequestPart]]
+AgentParts = dict[str, list[ModelRequestPart]]
 FIRST, LAST = "first", "last"
 
 # By what is found in the name of a model's class. The rest speak Chat Completions.
@@ -91,7 +91,7 @@ def tools(request: ModelRequestContext) -> list[Block]:
     return found + [{"type": tool.kind} for tool in given.native_tools]
 
 
-def system(request: ModelRequestContext, kept: Bookkeeping) -> str:
+def system(request: ModelRequestContext, kept: AgentParts) -> str:
     prompts = [part for part in kept.get(FIRST, ()) if isinstance(part, SystemPromptPart)]
     instructions = request.model_request_parameters.instruction_parts or ()
     return "\n\n".join(part.content for part in (*prompts, *instructions))
@@ -131,11 +131,11 @@ def _items(prompt: UserPromptPart) -> Sequence[UserContent]:
     return [prompt.content] if isinstance(prompt.content, str) else prompt.content
 
 
-def bookkeeping(
+def agent_parts(
     messages: Sequence[ModelMessage], marked_id: Callable[[Any], str | None]
-) -> Bookkeeping:
+) -> AgentParts:
     """What is not stored, and is needed all the same: system prompts, and loaded tools."""
-    kept: Bookkeeping = {}
+    kept: AgentParts = {}
     waiting: list[ModelRequestPart] = []
     for number, message in enumerate(messages):
         if isinstance(message, ModelRequest):
@@ -149,7 +149,7 @@ def bookkeeping(
     return kept | {LAST: waiting}
 
 
-def unseen(request: ModelRequestContext, kept: Bookkeeping) -> list[Any]:
+def extras(request: ModelRequestContext, kept: AgentParts) -> list[Any]:
     """What shapes the request beside its window, its system prompt and its tools."""
     parts = [part for each in kept.values() for part in each if part not in kept[FIRST]]
     [dump] = ModelMessagesTypeAdapter.dump_python([ModelRequest(parts)], mode="json")
@@ -166,7 +166,7 @@ def failed_attempts(reply: ModelResponse) -> Iterator[ModelResponse]:
 
 
 def messages(
-    window: Sequence[Relayed], kept: Bookkeeping, request: ModelRequestContext
+    window: Sequence[Relayed], kept: AgentParts, request: ModelRequestContext
 ) -> list[ModelMessage]:
     ids = {each.source.message_id for each in window if each.source} | {FIRST, LAST}
     # What came before a reply that has left the window now comes first.

@@ -231,3 +231,29 @@ async def test_an_encrypted_session_around_ours_is_refused_with_the_reason(histo
     with pytest.raises(InvalidInputError, match=r"inside an EncryptedSession.*must read each item"):
         await run(session, "Hi", [assistant_message("Hello.")])
     assert await history.channels() == []
+
+
+@pytest.mark.parametrize("erase", ["forget", "forget in a group", "delete_channel"])
+async def test_what_is_erased_while_a_tool_runs_stays_erased(history, sql, erase):
+    @function_tool(name_override="weather")
+    async def erasing(city: str) -> str:
+        await (history.forget(author_id=7) if "forget" in erase else history.delete_channel("s"))
+        return f"Rain in {city}"
+
+    others = ["Hello all."] if "group" in erase else []
+    for text in others:
+        await history.add("s", text, author_id=8)
+    session, model = HistorySession("s", history, author_id=7), ScriptedModel(lookup("c1"))
+    result = await Runner.run(Agent("a", model=model, tools=[erasing]), "Oslo?", session=session)
+    await session.add_usage(result)
+    assert [text for (text,) in sql("select text from history_messages")] == others
+    assert len(await history.channels()) == len(others)
+    assert sql("select author_id from history_turns") == [(None if "forget" in erase else "7",)] * 2
+
+
+async def test_the_users_items_carry_the_author_and_the_rest_answer_them(history):
+    await run(HistorySession("s", history, author_id=7), "Weather?", *lookup("c1"))
+    assert [(m.author_id, m.question_seq) for m in await history.recent("s")] == [
+        ("7", None),
+        *[(None, 1)] * 3,
+    ]

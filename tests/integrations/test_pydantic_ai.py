@@ -261,3 +261,27 @@ async def test_a_link_to_what_the_model_cannot_hear_is_a_note(pai, make, server)
 async def test_a_blank_piece_of_a_prompt_is_left_out(make, server):
     await (await make("anthropic")).run([" ", "Hi"], deps="c")
     assert server.requests[-1]["messages"][0]["content"] == [{"type": "text", "text": "Hi"}]
+
+
+async def test_feedback_on_a_rejected_answer_does_not_take_over_the_question(
+    pai, make, history, server, sql
+):
+    await history.add("c", "I am allergic to peanuts.", author_id=8)
+    for _ in range(30):
+        await history.add("c", "Fine. " * 20, role="assistant")
+    bot = await make("anthropic", author_id=7, recall=True, max_tokens=900)
+
+    @bot.output_validator
+    def check(output: str) -> str:
+        if output == "Rude.":
+            raise pai.ModelRetry("Be polite.")
+        return output
+
+    server.script("Rude.", reply("anthropic", "", *lookups("Oslo")), "Polite.")
+    await bot.run("Are peanuts safe?", deps="c")
+    question, *rest = await history.recent("c", 6)
+    assert [m.question_seq for m in rest if m.role != "user"] == [question.seq] * 4
+    assert sql("select author_id, question_seq from history_usage") == [("7", question.seq)] * 3
+    assert ["allergic" in str(request) for request in server.requests] == [True] * 3
+    await history.forget(author_id=7)
+    assert not {"Rude.", "Be polite.", "Polite."} & {*await texts(history)}

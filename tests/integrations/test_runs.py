@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from itertools import pairwise
 
 import pytest
@@ -277,3 +278,74 @@ async def test_blank_text_from_a_tool_or_beside_a_call_spoils_no_request(
     async with agent(framework, history, api, server.url, tools=[look]) as bot:
         assert await bot.ask("c", "Weather?") == "OK"
     assert seals(server.requests[-1]) == (api != "openai")
+
+
+@pytest.mark.parametrize("erase", ["forget", "delete_channel"])
+async def test_what_is_erased_while_a_tool_runs_stays_erased(
+    framework, erase, history, server, sql
+):
+    async def look(city: str) -> str:
+        """Look at the sky."""
+        if city == "Oslo":
+            await (
+                history.forget(author_id=7) if erase == "forget" else history.delete_channel("c")
+            )
+        return f"Rain in {city}"
+
+    server.script(*(reply("anthropic", "", *lookups(city)) for city in ("Oslo", "Rome")), "Wet.")
+    async with agent(framework, history, "anthropic", server.url, tools=[look], author_id=7) as bot:
+        assert await bot.ask("c", "Weather?") == "Wet."
+    assert sql("select text from history_messages") == []
+    assert await history.channels() == []
+    payer = None if erase == "forget" else "7"
+    assert sql("select author_id from history_turns") == [(payer,)] * 3
+
+
+@one_database
+async def test_a_person_who_is_forgotten_while_a_tool_runs_leaves_a_group_as_it_was(
+    framework, history, server
+):
+    async def look(city: str) -> str:
+        """Look at the sky."""
+        await history.forget(author_id=7)
+        return f"Rain in {city}"
+
+    await history.add("c", "Hello all.", author_id=8)
+    server.script(reply("openai", "", *lookups("Oslo")), "Wet.")
+    async with agent(framework, history, "openai", server.url, tools=[look], author_id=7) as bot:
+        await bot.ask("c", "Weather?")
+    assert await log(history) == [("user", "Hello all.")]
+
+
+@one_database
+async def test_an_agent_inside_a_tool_stays_out_of_the_outer_agents_channel(
+    framework, history, server
+):
+    async with agent(framework, history, "openai", server.url) as inner:
+
+        async def look(city: str) -> str:
+            """Look at the sky."""
+            return await inner.ask("c", f"Look at {city}.")
+
+        server.script(reply("openai", "", *lookups("Oslo")), "Rain.", "Wet.")
+        async with agent(framework, history, "openai", server.url, tools=[look]) as outer:
+            await outer.ask("c", "Weather?")
+    assert [text for _, text in await log(history)] == ["Weather?", "", "Rain.", "Wet."]
+    assert [m["content"] for m in server.requests[1]["messages"]] == [SYSTEM, "Look at Oslo."]
+    assert (await history.stats("c")).turns == 3
+
+
+@one_database
+async def test_a_call_that_is_cancelled_is_estimated_and_counted(framework, history, server, sql):
+    arrived, go_on = threading.Event(), threading.Event()
+    server.script(lambda _: arrived.set() or (go_on.wait(60) and "Too late."))
+    async with agent(framework, history, "openai", server.url, author_id=7) as bot:
+        run = asyncio.create_task(bot.ask("c", "Weather?"))
+        await asyncio.to_thread(arrived.wait, 60)
+        run.cancel()
+        await asyncio.wait([run])
+        go_on.set()
+    assert (await history.stats("c")).turns == 1
+    [(author_id, estimated, cost)] = sql("select author_id, estimated, cost_usd from history_usage")
+    assert (author_id, bool(estimated), cost > 0) == ("7", True, True)
+    assert await log(history) == [("user", "Weather?")]
