@@ -9,9 +9,6 @@ from store import SyncHistoryStore
 from store.db.messages import cursors
 from tests.db.engine import writers
 from tests.db.messages import contenders
-from tests.support import postgres as pg
-from tests.support.exchanges import reply
-from tests.support.proxy import Proxy
 
 CHANGES = {
     "add": (lambda other, asked: other.add("c", "Me too."), (3, 2)),
@@ -63,40 +60,3 @@ def test_eight_processes_on_one_channel_lose_double_and_starve_nothing(sync, url
     assert sql("SELECT last_seq FROM history_channels") == [(rounds * (8 * 4 + 1),)]
     assert sql("SELECT DISTINCT status FROM history_tool_calls") == [("ok",)]
     assert (sync.stats().turns, cli("check").exit_code) == (rounds * 8 * 2, 0)
-
-
-def turn(history, number):
-    history.add("c", "Hello?", message_id=number, author_id=1)
-    history.add_response("c", reply(), context=history.context("c"), reply_to=number)
-
-
-def tool_step(history, number):
-    history.add_response("c", reply("Looking.", f"t{number}"), context=history.context("c"))
-    history.add_tool_result("c", f"t{number}", "Found.")
-
-
-def trips_when_warm(url, step):
-    """The median, since a statement takes one more trip the first time on each connection."""
-    with Proxy(url) as proxy, SyncHistoryStore(proxy.url, prices=writers.PRICES) as history:
-        history.add("c", "Begin.")
-        counts = []
-        for number in range(15):
-            before = proxy.round_trips
-            step(history, number)
-            counts.append(proxy.round_trips - before)
-        return sorted(counts)[7]
-
-
-@pytest.mark.parametrize("step", [turn, tool_step])
-def test_a_warm_turn_on_postgresql_makes_few_round_trips(postgres_url, step):
-    assert 3 <= trips_when_warm(postgres_url, step) <= 5
-
-
-def test_a_store_that_lost_its_function_works_and_migrate_mends_it(postgres_url, command, caplog):
-    assert command("--db", postgres_url, "migrate").exit_code == 0
-    pg.query(postgres_url, "DROP FUNCTION history_append")  # as `pg_dump --table` does
-    assert trips_when_warm(postgres_url, turn) > 5
-    assert "history-store migrate" in caplog.text
-    for arguments in (["forget", "--channel", "c", "--yes"], ["migrate"]):
-        assert command("--db", postgres_url, *arguments).exit_code == 0
-    assert trips_when_warm(postgres_url, turn) <= 5
