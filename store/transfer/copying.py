@@ -65,11 +65,11 @@ def _load(
         )
     copied = {}
     for bot, start in starts.items():
-        tally = imports.Tally(Reading(), progress)
+        counts = imports.ImportCounts(Reading(), progress)
         file.seek(start)
         _, lines = archive.read(iter(file.readline, "\n"))
-        restores.restore(conn, bot, lines, tally)
-        copied[bot] = tally.roles.total()
+        restores.restore(conn, bot, lines, counts)
+        copied[bot] = counts.roles.total()
 
         file.seek(start)
         stored = archive.lines(

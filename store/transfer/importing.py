@@ -86,20 +86,20 @@ class Run:
     def _restore(self, path: Path, progress: Progress | None) -> ImportReport:
         if self.options.channel is not None:
             raise InvalidInputError("An export keeps its channels. Use another --bot instead.")
-        tally = imports.Tally(Reading(), progress)
+        counts = imports.ImportCounts(Reading(), progress)
 
         def restore(conn: Connection, text: TextIO) -> None:
             version, lines = archive.read(text)
-            tally.reading.shapes.add(f"history-store export, version {version}")
+            counts.reading.shapes.add(f"history-store export, version {version}")
             restores.restore(
-                conn, self.history.bot, lines, tally, append=self.append, has_links=version >= 3
+                conn, self.history.bot, lines, counts, append=self.append, has_links=version >= 3
             )
             if self.dry_run:
                 raise _Rehearsed
 
         with open_text(path, self.encoding) as text, suppress(_Rehearsed):
             database_of(self.history).write(restore, text).result()
-        return tally.report(self.dry_run)
+        return counts.report(self.dry_run)
 
 
 def _is_export(path: Path, encoding: str | None) -> bool:

@@ -190,7 +190,7 @@ BUSY_BOT = """
 
 @pytest.mark.slow
 def test_a_restore_into_100_busy_channels_does_not_deadlock(postgres_url, tmp_path, monkeypatch):
-    monkeypatch.setattr("store.db.transfer.staging.BATCH", 10)  # as with thousands of channels
+    monkeypatch.setattr("store.db.transfer.incoming.BATCH", 10)  # as with thousands of channels
     for round in range(3):
         with SyncHistoryStore(":memory:") as source:
             for channel in reversed(range(100)):

@@ -193,7 +193,12 @@ def test_the_sizes_of_batches_leave_no_trace(sync, url, sql, monkeypatch):
         )
     ]
     whole = sync.import_legacy(records)
-    for name in ("staging.BATCH", "staging._TURN", "spool._IDS_PER_QUERY", "imports._LOOKUP"):
+    for name in (
+        "incoming.BATCH",
+        "incoming._COUNTED_AT_ONCE",
+        "spool._IDS_PER_QUERY",
+        "imports._LOOKUP",
+    ):
         monkeypatch.setattr(f"store.db.transfer.{name}", 2)
     monkeypatch.setattr("store.db.transfer.spool._FLUSH_BYTES", 8_000)
 
@@ -280,7 +285,7 @@ def test_options_settle_a_foreign_table(cli, sync, tmp_path):
 
 
 def test_a_long_import_reports_progress(sync, tmp_path, monkeypatch):
-    monkeypatch.setattr("store.db.transfer.staging.BATCH", 4)
+    monkeypatch.setattr("store.db.transfer.incoming.BATCH", 4)
     (tmp_path / "h.json").write_text(json.dumps(pairs(*range(5))))
     heard = []
     import_file(sync, tmp_path / "h.json", progress=lambda *told: heard.append(told))
@@ -297,7 +302,7 @@ def test_a_long_import_reports_progress(sync, tmp_path, monkeypatch):
 def test_long_records_are_not_all_held_at_once(sync, tmp_path, monkeypatch):
     limits = (
         "importers.guesser.containers._SAMPLE_CHARACTERS",
-        "db.transfer.staging.BATCH_CHARACTERS",
+        "db.transfer.incoming.BATCH_CHARACTERS",
     )
     for name in (*limits, "db.transfer.spool._FLUSH_BYTES"):
         monkeypatch.setattr(f"store.{name}", 100_000)

@@ -21,9 +21,9 @@ from store.db.engine.database import Database
 from store.db.engine.statements import Statement, insert_many
 from store.db.messages import cursors, turns, writer
 from store.db.messages.cursors import ChannelCursor
-from store.db.transfer import staging, unstored
-from store.db.transfer.spool import Conversation, Spool
-from store.db.transfer.staging import Staged
+from store.db.transfer import incoming, missing
+from store.db.transfer.incoming import IncomingRow
+from store.db.transfer.spool import Spool, SpooledChannel
 from store.importers.values import ChatDetails, ImportReport, Preview, Reading
 from store.progress import Count, Progress
 from store.providers.prices import Prices
@@ -38,7 +38,7 @@ _PREVIEW_CHARACTERS = 70
 _LABEL = "import"
 
 # A title or an owner that the channel has already is kept.
-_FILL_HEADING = Statement(
+_FILL_DETAILS = Statement(
     rows.channels.update()
     .where(rows.channels.c.id == bindparam("channel_id"))
     .values(
@@ -49,7 +49,7 @@ _FILL_HEADING = Statement(
 
 
 @dataclass
-class Tally:
+class ImportCounts:
     """An import's report, while it is under way."""
 
     reading: Reading
@@ -96,23 +96,23 @@ def store(
     progress: Progress | None = None,
 ) -> ImportReport:
     tokens.wait()
-    tally = Tally(reading, progress)
+    counts = ImportCounts(reading, progress)
     transact = database.read if dry_run else database.write
     with closing(Spool()) as spool:
-        spool.add(_read(tally, prices))
+        spool.add(_read(counts, prices))
         reading.skip("logged twice under one id", spool.repeats)
-        transact(merge, bot, spool, tally, append=append, dry_run=dry_run).result()
-    return tally.report(dry_run)
+        transact(merge, bot, spool, counts, append=append, dry_run=dry_run).result()
+    return counts.report(dry_run)
 
 
-def _read(tally: Tally, prices: Prices) -> Iterator[Staged]:
-    reading, untimed = tally.reading, 0
-    for message in staging.stage(reading.entries, partial(_price, reading, prices)):
-        untimed += message.sent_at is None
-        tally.total += 1
+def _read(counts: ImportCounts, prices: Prices) -> Iterator[IncomingRow]:
+    reading, untimed = counts.reading, 0
+    for message in incoming.of_entries(reading.entries, partial(_price, reading, prices)):
+        untimed += message.row["sent_at"] is None
+        counts.total += 1
         yield message
-        if tally.progress and tally.total % staging.BATCH == 0:
-            tally.progress("Reading", Count.of(tally.total, reading.share and reading.share()))
+        if counts.progress and counts.total % incoming.BATCH == 0:
+            counts.progress("Reading", Count.of(counts.total, reading.share and reading.share()))
     if untimed:
         reading.note(f"Messages with no time, which count towards no day: {untimed:,}.")
 
@@ -127,14 +127,20 @@ def _price(reading: Reading, prices: Prices, turn: ModelCall, at: datetime | Non
 
 
 def merge(
-    conn: Connection, bot: str, spool: Spool, tally: Tally, *, append: bool, dry_run: bool = False
+    conn: Connection,
+    bot: str,
+    spool: Spool,
+    counts: ImportCounts,
+    *,
+    append: bool,
+    dry_run: bool = False,
 ) -> None:
     """Add what is new in each of the spool's conversations."""
-    for group in in_batches(_conversations(spool, tally.reading), _LOOKUP):
-        _merge_group(conn, bot, group, spool, tally, append, dry_run)
+    for group in in_batches(_conversations(spool, counts.reading), _LOOKUP):
+        _merge_group(conn, bot, group, spool, counts, append, dry_run)
 
 
-def _conversations(spool: Spool, reading: Reading) -> Iterator[Conversation]:
+def _conversations(spool: Spool, reading: Reading) -> Iterator[SpooledChannel]:
     for conversation in spool.conversations():
         heading = reading.headings.get(conversation.channel)
         is_whole = heading and heading.is_whole
@@ -144,9 +150,9 @@ def _conversations(spool: Spool, reading: Reading) -> Iterator[Conversation]:
 def _merge_group(
     conn: Connection,
     bot: str,
-    group: list[Conversation],
+    group: list[SpooledChannel],
     spool: Spool,
-    tally: Tally,
+    counts: ImportCounts,
     append: bool,
     dry_run: bool,
 ) -> None:
@@ -155,45 +161,46 @@ def _merge_group(
     ends = cursors.of_locked(conn, found.values())
 
     def hide_branch(channel: ChannelState, first_id: str) -> None:
-        tally.reading.note("Branches that were given up since the last import are hidden.")
+        counts.reading.note("Branches that were given up since the last import are hidden.")
         if not dry_run:
             rewinding.rewind(conn, bot, channel.key, first_id)
             ends.update(cursors.of_locked(conn, [channel]))
 
-    lacking = unstored.by_conversation(conn, group, found, spool, append, hide_branch)
+    lacking = missing.by_conversation(conn, group, found, spool, append, hide_branch)
     new = chain.from_iterable(lacking)
     left = sum(conversation.size for conversation in group)
     links = LogLinker()
-    for batch in staging.in_batches(new, staging.BATCH):
+    for batch in incoming.in_batches(new, incoming.BATCH):
         if not dry_run:
             _write(conn, bot, batch, ends, links)
         left -= len(batch)
-        tally.add([message.role for message in batch], map(_preview, batch))
-        tally.tell()
+        counts.add([message.row["role"] for message in batch], map(_preview, batch))
+        counts.tell()
     if not dry_run:
-        _conclude(conn, group, found, ends)
-        _fill_headings(conn, found, tally.reading.headings)
-    tally.channels += len(group)
+        _finish_channels(conn, group, found, ends)
+        _fill_details(conn, found, counts.reading.headings)
+    counts.channels += len(group)
     if left:
-        tally.already_there += left
-        tally.tell()
+        counts.already_there += left
+        counts.tell()
     if any(conversation.newest_first for conversation in group):
-        tally.reading.note("Messages that were listed newest first were put in order of time.")
+        counts.reading.note("Messages that were listed newest first were put in order of time.")
 
 
 def _write(
     conn: Connection,
     bot: str,
-    batch: list[Staged],
+    batch: list[IncomingRow],
     ends: dict[str, ChannelCursor],
     links: LogLinker,
 ) -> None:
     placed, calls = [], []
-    for message, row in zip(batch, staging.rows_of(batch), strict=True):
-        cursor = ends[message.channel]
+    for message in batch:
+        pending, cursor = incoming.unpacked(message), ends[message.channel]
+        row = pending.row
         cursor.place(row, message.calls, message.dm, message.guild_id)
-        question = links.link(row, message.calls, message.results, cursor.exchange)
-        placed.append(writer.PendingRow(row, message.calls, message.results))
+        question = links.link(*pending, cursor.exchange)
+        placed.append(pending)
         if message.turn:
             about = {"seq": row["seq"], **turns.whose(question)}
             turn = pickle.loads(message.turn)
@@ -202,7 +209,7 @@ def _write(
     insert_many(conn, rows.turns, calls)
 
 
-def _fill_headings(
+def _fill_details(
     conn: Connection, found: dict[str, ChannelState], headings: dict[str, ChatDetails]
 ) -> None:
     filled = [
@@ -210,17 +217,19 @@ def _fill_headings(
         for key, channel in found.items()
         if (heading := headings.get(key)) and (heading.title or heading.owner_id)
     ]
-    _FILL_HEADING.run_many(conn, filled)
+    _FILL_DETAILS.run_many(conn, filled)
 
 
-def _preview(message: Staged) -> Preview:
-    at = datetime.fromisoformat(message.sent_at) if message.sent_at else None
-    return Preview(message.channel, message.role, message.author, at, message.text)
+def _preview(message: IncomingRow) -> Preview:
+    at = datetime.fromisoformat(message.row["sent_at"]) if message.row["sent_at"] else None
+    return Preview(
+        message.channel, message.row["role"], message.row["author"], at, message.row["text"]
+    )
 
 
-def _conclude(
+def _finish_channels(
     conn: Connection,
-    group: list[Conversation],
+    group: list[SpooledChannel],
     found: dict[str, ChannelState],
     ends: dict[str, ChannelCursor],
 ) -> None:

@@ -11,8 +11,8 @@ from sqlalchemy import Connection, Exists, exists, select
 from store.db.directory import ChannelState
 from store.db.messages import media
 from store.db.rows import import_runs, messages
+from store.db.transfer.incoming import IncomingRow, digest
 from store.db.transfer.spool import RunningDigest
-from store.db.transfer.staging import Staged, mark
 
 # One message in common may well be chance.
 _MIN_OVERLAP = 2
@@ -35,9 +35,9 @@ class _Hashes:
     def __init__(self) -> None:
         self.exact, self.texts, self.times = array("q"), array("q"), array("q")
 
-    def add(self, marked: bytes, author: str | None, at: str | None) -> None:
-        self.exact.append(hash((marked, author, at)))
-        self.texts.append(hash(marked))
+    def add(self, content: bytes, author: str | None, at: str | None) -> None:
+        self.exact.append(hash((content, author, at)))
+        self.texts.append(hash(content))
         self.times.append(hash(at) if at else 0)
 
 
@@ -55,18 +55,18 @@ def has_live_messages(conn: Connection, channel_id: int) -> bool:
 
 
 def measure(
-    conn: Connection, channel: ChannelState, incoming: Iterable[Staged], is_whole: bool = False
+    conn: Connection, channel: ChannelState, incoming: Iterable[IncomingRow], is_whole: bool = False
 ) -> Overlap:
     """An earlier import must match exactly. Live messages match by text alone, as a bot's own
     dict and the store each took their own time and spelling of the author."""
     earlier = set(conn.scalars(select(import_runs.c.digest).filter_by(channel_id=channel.id)))
-    new, digest, read_before = _Hashes(), RunningDigest(), 0
-    for said in incoming:
-        if said.role != "system":
-            new.add(said.mark, said.author, said.sent_at)
+    new, running, read_before = _Hashes(), RunningDigest(), 0
+    for message in incoming:
+        if message.row["role"] != "system":
+            new.add(message.digest, message.row["author"], message.row["sent_at"])
         # A log that has only grown starts as an earlier import did, whatever was deleted since.
-        digest.add(said.mark, said.sent_at, said.message_id)
-        if digest.so_far() in earlier:
+        running.add(message.digest, message.row["sent_at"], message.row["message_id"])
+        if running.so_far() in earlier:
             read_before = len(new.texts)
 
     imported, everything, system = _Hashes(), array("q"), set()
@@ -76,13 +76,13 @@ def measure(
     if channel.last_seq > 1000:
         query = query.execution_options(yield_per=1000)
     for role, text, blocks, author, at, is_imported in conn.execute(query.order_by(messages.c.seq)):
-        marked = mark(role, text, None if text else media.original(conn, channel.id, blocks))
+        content = digest(role, text, None if text else media.original(conn, channel.id, blocks))
         if role == "system":
-            system.add(marked)
+            system.add(content)
             continue
-        everything.append(hash(marked))
+        everything.append(hash(content))
         if is_imported:
-            imported.add(marked, author, at and at.isoformat())
+            imported.add(content, author, at and at.isoformat())
 
     held = max(read_before, _held(imported.exact, new.exact))
     if is_whole and not held:

@@ -20,17 +20,18 @@ from store.db.messages import writer
 from store.db.messages.calls import Calls, Results
 from store.db.messages.turns import NO_CHANNEL, new_id
 from store.db.rows import channels, message_ids, messages, turns
-from store.db.transfer import imports, records, staging
+from store.db.transfer import imports, incoming, records
 from store.db.transfer.dumps import RENAMED, STORED_AS_JSON, TABLES
-from store.db.transfer.imports import Tally
+from store.db.transfer.imports import ImportCounts
+from store.db.transfer.incoming import IncomingRow
 from store.db.transfer.old_links import OldLinks
 from store.db.transfer.records import KINDS, Line, Record
 from store.db.transfer.spool import Spool
-from store.db.transfer.staging import Staged
 from store.errors import InvalidInputError, SchemaError
 from store.importers.values import Preview
 
 _SAME_TURN = ("called_at", "model", "label", "input_tokens", "output_tokens")
+_OF_ITS_PLACE = ("channel", "uses", "stored_at", "after_seq", "fingerprint")
 _LOCKS_PER_QUERY = 2_000
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -59,15 +60,15 @@ def restore(
     conn: Connection,
     bot: str,
     lines: Iterable[Line],
-    tally: Tally,
+    counts: ImportCounts,
     *,
     append: bool = False,
     has_links: bool = True,
 ) -> None:
     """An export before version 3 does not say whom a reply answers, so that is worked out."""
     with closing(Spool()) as spool:
-        restoring = _Restore(conn, bot, spool, tally, None if has_links else OldLinks(conn))
-        for batch in staging.in_batches(lines, staging.BATCH):
+        restoring = _Restore(conn, bot, spool, counts, None if has_links else OldLinks(conn))
+        for batch in incoming.in_batches(lines, incoming.BATCH):
             try:
                 restoring.put(batch)
             except Exception as error:
@@ -77,12 +78,12 @@ def restore(
                     f"lines {batch[0].number} to {batch[-1].number}: A record comes twice, or "
                     "belongs to a channel that the file lacks. Export it again."
                 ) from None
-            tally.tell()
-        restored = tally.channels
-        imports.merge(conn, bot, spool, tally, append=append)
-    tally.channels = restored
+            counts.tell()
+        restored = counts.channels
+        imports.merge(conn, bot, spool, counts, append=append)
+    counts.channels = restored
     if restoring.existing:
-        tally.reading.note(
+        counts.reading.note(
             "Channels that were here already kept their own titles, edits, deletions, resets, "
             f"facts and summaries: {len(restoring.existing):,}."
         )
@@ -90,13 +91,13 @@ def restore(
 
 class _Restore:
     def __init__(
-        self, conn: Connection, bot: str, spool: Spool, tally: Tally, links: OldLinks | None
+        self, conn: Connection, bot: str, spool: Spool, counts: ImportCounts, links: OldLinks | None
     ) -> None:
         self.existing: set[str] = set()  # the keys of the channels that were here before
         self._conn = conn
         self._bot = bot
         self._spool = spool
-        self._tally = tally
+        self._tally = counts
         self._links = links
         self._unlocked: list[str] = []
         self._undated: set[int] = set()  # new channels whose records lack `active_at`
@@ -172,7 +173,7 @@ class _Restore:
         return new
 
     def _put_messages(self, rows: list[Record]) -> None:
-        self._spool.add(_staged(row) for row in rows if row["channel"] in self.existing)
+        self._spool.add(_incoming(row) for row in rows if row["channel"] in self.existing)
         new = self._in_new_channels(rows)
         self._tally.add([row["role"] for row in new], map(_preview, new))
         pending = [writer.PendingRow(row, *row.pop("uses")) for row in self._with_channel_ids(new)]
@@ -250,21 +251,10 @@ def _tool_uses(number: int, message: Record) -> tuple[Calls, Results]:
         raise records.wrong_field(number, "content") from None
 
 
-def _staged(row: Record) -> Staged:
-    calls, results = row["uses"]
-    columns = {name: row[name] for name in Staged._fields if name in row}
-    for name in ("sent_at", "edited_at"):
-        columns[name] = row[name] and row[name].isoformat()
-    return Staged(
-        record=0,
-        mark=staging.mark(row["role"], row["text"], row["blocks"]),
-        characters=sum(len(row[name] or "") for name in ("text", "blocks", "metadata")),
-        dm=None,
-        guild_id=None,
-        calls=tuple(call[:] for call in calls),
-        results=tuple(result[:] for result in results),
-        **columns,
-    )
+def _incoming(row: Record) -> IncomingRow:
+    """The message gets another seq in a channel that exists, so what goes by seqs is left out."""
+    columns = {name: value for name, value in row.items() if name not in _OF_ITS_PLACE}
+    return incoming.packed(row["channel"], 0, writer.PendingRow(columns, *row["uses"]))
 
 
 def _preview(row: Record) -> Preview:

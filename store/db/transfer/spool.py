@@ -1,4 +1,4 @@
-"""Staged messages that wait in a temporary file for their import.
+"""Rows that wait in a temporary file for their import.
 
 So a file of any size is read, checked and counted before the store is locked, and its messages
 come back channel by channel, however they were interleaved.
@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
-from store.db.transfer.staging import Staged
+from store.db.transfer.incoming import IncomingRow
 from store.errors import StorageError
 
 # A chunk is the messages of one channel that came between two flushes. A row each is far slower.
@@ -20,29 +20,23 @@ _SET_UP = """
     PRAGMA journal_mode = OFF;
     CREATE TABLE chunks (n INTEGER PRIMARY KEY, channel, messages);
     CREATE INDEX by_channel ON chunks (channel);
-    CREATE TABLE ids (channel, id, mark, PRIMARY KEY (channel, id, mark)) WITHOUT ROWID;
+    CREATE TABLE ids (channel, id, content, PRIMARY KEY (channel, id, content)) WITHOUT ROWID;
 """
 _FLUSH_BYTES = 8_000_000
 _BYTES_BESIDE_TEXT = 400
 _IDS_PER_QUERY = 500
-_Plain = tuple[Any, ...]  # the fields of a `Staged`
-_ID = itemgetter(Staged._fields.index("message_id"))
-_SURVEYED = itemgetter(
-    *map(
-        Staged._fields.index,
-        ("record", "mark", "role", "author_id", "author", "message_id", "sent_at"),
-    )
-)
+_Plain = tuple[Any, ...]  # the fields of an `IncomingRow`
+_SURVEYED = itemgetter("role", "author_id", "author", "message_id", "sent_at")
 
 
-class Conversation(NamedTuple):
+class SpooledChannel(NamedTuple):
     channel: str
     size: int
     digest: str
     is_group: bool
     has_ids: bool  # every message has one
     newest_first: bool
-    is_whole: bool = False  # see `Heading`
+    is_whole: bool = False  # see `ChatDetails`
 
 
 class RunningDigest:
@@ -51,8 +45,8 @@ class RunningDigest:
     def __init__(self) -> None:
         self._hash = hashlib.blake2b(digest_size=16)
 
-    def add(self, mark: bytes, at: str | None, id: str | None) -> None:
-        self._hash.update(mark + f"{at}{id}".encode())
+    def add(self, content: bytes, at: str | None, id: str | None) -> None:
+        self._hash.update(content + f"{at}{id}".encode())
 
     def so_far(self) -> str:
         return self._hash.hexdigest()
@@ -68,12 +62,12 @@ class Spool:
     def close(self) -> None:
         self._file.close()
 
-    def add(self, staged: Iterable[Staged]) -> None:
+    def add(self, messages: Iterable[IncomingRow]) -> None:
         # marshal takes only plain tuples, and the garbage collector soon leaves those alone.
         waiting: defaultdict[str, list[_Plain]] = defaultdict(list)
         size, last_record = 0, None
         try:
-            for message in staged:
+            for message in messages:
                 if size > _FLUSH_BYTES and message.record != last_record:
                     self._flush(waiting)
                     size = 0
@@ -96,54 +90,58 @@ class Spool:
 
     def _admit(self, channel: str, plain: list[_Plain]) -> list[_Plain]:
         """Drop what was logged twice. Other messages that share an id are kept, without it."""
-        offered = [*filter(None, map(_ID, plain))]
+        chunk = [*map(IncomingRow._make, plain)]
+        offered = [id for message in chunk if (id := message.row["message_id"])]
         if not offered:
             return plain
-        chunk = [*map(Staged._make, plain)]
-        marks = self._marks(channel, offered)
+        digests = self._digests(channel, offered)
         admitted, noted = [], []
         for before, message in zip([None, *chunk], chunk, strict=False):
-            id, said = message.message_id, message.mark
+            id, content = message.row["message_id"], message.digest
             if before and message.record and message.record == before.record:
-                id, said = before.message_id, before.mark + said  # a reply goes by its prompt
+                id, content = (
+                    before.row["message_id"],
+                    before.digest + content,
+                )  # a reply goes by its prompt
             if id:
-                if said in marks[id]:
+                if content in digests[id]:
                     self.repeats += 1
                     continue
-                if marks[id]:
-                    message = message._replace(message_id=None)
-                marks[id].add(said)
-                noted.append((channel, id, said))
+                if digests[id]:
+                    message = message._replace(row=message.row | {"message_id": None})
+                digests[id].add(content)
+                noted.append((channel, id, content))
             admitted.append(message[:])
         self._file.executemany("INSERT INTO ids VALUES (?, ?, ?)", noted)
         return admitted
 
-    def _marks(self, channel: str, ids: list[str]) -> defaultdict[str, set[bytes]]:
+    def _digests(self, channel: str, ids: list[str]) -> defaultdict[str, set[bytes]]:
         """What was said under these ids in earlier chunks."""
-        marks = defaultdict(set)
+        digests = defaultdict(set)
         for start in range(0, len(ids), _IDS_PER_QUERY):
             some = ids[start : start + _IDS_PER_QUERY]
             slots = ",".join("?" * len(some))
-            sql = f"SELECT id, mark FROM ids WHERE channel = ? AND id IN ({slots})"
-            for id, mark in self._file.execute(sql, [channel, *some]):
-                marks[id].add(mark)
-        return marks
+            sql = f"SELECT id, content FROM ids WHERE channel = ? AND id IN ({slots})"
+            for id, known in self._file.execute(sql, [channel, *some]):
+                digests[id].add(known)
+        return digests
 
-    def conversations(self) -> Iterator[Conversation]:
+    def conversations(self) -> Iterator[SpooledChannel]:
         """In the order of their keys, which is the order that channels are locked in."""
         for (channel,) in self._file.execute("SELECT DISTINCT channel FROM chunks ORDER BY 1"):
             yield self._survey(channel)
 
-    def _survey(self, channel: str) -> Conversation:
+    def _survey(self, channel: str) -> SpooledChannel:
         digest = RunningDigest()
         people: set[str] = set()
         size = ids = steps = later = earlier = 0
         last_record = last_at = None
         for chunk in self._chunks(channel):
             size += len(chunk)
-            for record, mark, role, author_id, author, id, at in map(_SURVEYED, chunk):
+            for _, record, content, _, row, *_ in chunk:
+                role, author_id, author, id, at = _SURVEYED(row)
                 ids += id is not None
-                digest.add(mark, at, id)
+                digest.add(content, at, id)
                 if role == "user" and len(people) < 2 and (author_id or author):
                     people.add(author_id or author)
                 if not later and last_record is not None and record != last_record:
@@ -154,18 +152,18 @@ class Spool:
                         earlier += 1
                 last_record, last_at = record, at
         newest_first = not later and earlier > 0 and earlier * 3 >= steps
-        return Conversation(
+        return SpooledChannel(
             channel, size, digest.so_far(), len(people) > 1, ids == size, newest_first
         )
 
-    def read(self, conversation: Conversation) -> Iterator[Staged]:
+    def read(self, conversation: SpooledChannel) -> Iterator[IncomingRow]:
         """Its messages, oldest first.
 
         In one that is turned round, the halves of a pair keep their order: no record spans chunks.
         """
         backwards = conversation.newest_first
         for packed in self._chunks(conversation.channel, backwards):
-            chunk = map(Staged._make, packed)
+            chunk = map(IncomingRow._make, packed)
             yield from sorted(chunk, key=attrgetter("record"), reverse=True) if backwards else chunk
 
     def _chunks(self, channel: str, backwards: bool = False) -> Iterator[list[_Plain]]:

@@ -7,20 +7,20 @@ from sqlalchemy import Connection, select
 
 from store.db.directory import ChannelState
 from store.db.rows import import_runs, message_ids, messages
-from store.db.transfer import overlap, staging
-from store.db.transfer.spool import Conversation, Spool
-from store.db.transfer.staging import Staged, in_batches
+from store.db.transfer import incoming, overlap
+from store.db.transfer.incoming import IncomingRow, in_batches
+from store.db.transfer.spool import Spool, SpooledChannel
 from store.errors import InvalidInputError
 
 
 def by_conversation(
     conn: Connection,
-    group: Sequence[Conversation],
+    group: Sequence[SpooledChannel],
     found: Mapping[str, ChannelState],
     spool: Spool,
     append: bool,
     on_branch: Callable[[ChannelState, str], None],
-) -> Iterator[Iterable[Staged]]:
+) -> Iterator[Iterable[IncomingRow]]:
     """`found` has those of the group's channels that exist. A new one costs no query.
 
     Where a conversation has gone on along another branch, `on_branch` is told the id of the
@@ -46,11 +46,11 @@ def by_conversation(
 def _lacking(
     conn: Connection,
     channel: ChannelState,
-    conversation: Conversation,
+    conversation: SpooledChannel,
     spool: Spool,
     append: bool,
     on_branch: Callable[[ChannelState, str], None],
-) -> Iterator[Staged]:
+) -> Iterator[IncomingRow]:
     is_live = overlap.has_live_messages(conn, channel.id)
     new, is_older = spool.read(conversation), False
     # Ids settle it, unless the bot or an earlier import stored messages without them.
@@ -74,17 +74,17 @@ def _lacks_ids(conn: Connection, channel_id: int) -> bool:
     return conn.scalar(query.limit(1)) is not None
 
 
-def _after(found: overlap.Overlap, incoming: Iterator[Staged]) -> Iterator[Staged]:
+def _after(found: overlap.Overlap, rest: Iterator[IncomingRow]) -> Iterator[IncomingRow]:
     passed = 0
-    for message in incoming:
-        if message.role == "system":
-            if message.mark not in found.system:
+    for message in rest:
+        if message.row["role"] == "system":
+            if message.digest not in found.system:
                 yield message
         elif passed < found.held:
             passed += 1
         else:
             yield message
-            yield from incoming
+            yield from rest
 
 
 def _id_after(conn: Connection, channel_id: int, seq: int) -> str | None:
@@ -95,31 +95,33 @@ def _id_after(conn: Connection, channel_id: int, seq: int) -> str | None:
 
 
 def _with_unseen_ids(
-    conn: Connection, channel_id: int, new: Iterator[Staged]
-) -> Iterator[tuple[Staged, int | None]]:
+    conn: Connection, channel_id: int, new: Iterator[IncomingRow]
+) -> Iterator[tuple[IncomingRow, int | None]]:
     """Each with the `seq` of the last stored message that came before it.
 
     A pair's reply has no id of its own, and was stored if its prompt was.
     """
     stored_record = follows = None
-    for batch in in_batches(new, staging.BATCH):
+    for batch in in_batches(new, incoming.BATCH):
         seqs: dict[str | None, int | None] = {}
-        if ids := [message.message_id for message in batch if message.message_id]:
+        if ids := [message.row["message_id"] for message in batch if message.row["message_id"]]:
             query = select(message_ids.c.message_id, message_ids.c.seq).where(
                 message_ids.c.channel_id == channel_id, message_ids.c.message_id.in_(ids)
             )
             seqs = dict(map(tuple, conn.execute(query)))
         for message in batch:
-            if seq := seqs.get(message.message_id):
+            if seq := seqs.get(message.row["message_id"]):
                 stored_record, follows = message.record or None, seq
-            elif message.message_id not in seqs and message.record != stored_record:
+            elif message.row["message_id"] not in seqs and message.record != stored_record:
                 yield message, follows
 
 
-def _predates(conn: Connection, channel_id: int, message: Staged) -> bool:
+def _predates(conn: Connection, channel_id: int, message: IncomingRow) -> bool:
     last = select(messages.c.sent_at).where(messages.c.channel_id == channel_id)
     at = conn.scalar(last.order_by(messages.c.seq.desc()).limit(1))
-    return bool(at and message.sent_at and datetime.fromisoformat(message.sent_at) < at)
+    return bool(
+        at and message.row["sent_at"] and datetime.fromisoformat(message.row["sent_at"]) < at
+    )
 
 
 def _out_of_order(channel: ChannelState, reason: str) -> InvalidInputError:
