@@ -19,7 +19,7 @@ from store.cli import (
     transfer,
     view,
 )
-from store.cli.options import Bot, Chosen, Db
+from store.cli.options import Bot, Db, SharedOptions
 from store.cli.output import warn
 from store.errors import HistoryError
 
@@ -31,11 +31,11 @@ for group in (log, context, search, view, analysis, importing, transfer, mainten
 @app.callback()
 def _shared(ctx: typer.Context, db: Db = None, bot: Bot = None) -> None:
     """Durable conversation memory for LLM bots."""
-    ctx.obj = Chosen(db, bot)
+    ctx.obj = SharedOptions(db, bot)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and give its exit status. A mistake gets one line."""
+    """Run a command, and give its exit status. An error is printed as one line."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -13,9 +13,9 @@ import typer
 
 from store import analytics, inputs
 from store.analytics import formats
-from store.cli.options import Bot, Db, Json, Since, Until, Zone, chosen, open_store
+from store.cli.options import Bot, Db, Json, Since, Until, Zone, open_store, shared_options
 from store.cli.output import print_json, print_table, say, warn
-from store.cli.rows import plain, print_csv, print_objects
+from store.cli.rows import json_value, print_csv, print_objects
 from store.db.analytics import people, pricing, readonly, spending
 from store.db.analytics.people import Person
 from store.db.analytics.periods import Period
@@ -51,7 +51,7 @@ def sql(
     """Run a query that cannot write. Start from the view history_log."""
     _one_format(as_csv, as_json)
     database, _ = _open(ctx, db, bot, timeout)
-    if chosen(ctx, db, bot).bot is not None:
+    if shared_options(ctx, db, bot).bot is not None:
         warn("SQL sees every bot, whatever --bot says. Filter on the column `bot`.")
     with readonly.query(database, sys.stdin.read() if query == "-" else query) as (columns, rows):
         if as_csv:
@@ -59,7 +59,7 @@ def sql(
         elif as_json:
             print_objects(columns, rows)
         else:
-            print_table(columns, [list(map(plain, row)) for row in islice(rows, TABLE_ROWS)])
+            print_table(columns, [list(map(json_value, row)) for row in islice(rows, TABLE_ROWS)])
             if next(rows, None) is not None:
                 warn(f"These are the first {TABLE_ROWS:,} rows. For all, add --csv or --json.")
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from store.cli.options import Bot, Db, Json, chosen, open_store
+from store.cli.options import Bot, Db, Json, open_store, shared_options
 from store.cli.output import print_json, say
 from store.cli.progress import shown_progress
 from store.db.engine import address
@@ -64,7 +64,7 @@ def import_files(
         raise InvalidInputError("Give --assistant or --no-assistant, not both.")
     if any("=" not in pair for pair in field or ()):
         raise InvalidInputError("--field takes OURS=THEIRS, as in --field text=Body.")
-    if dry_run and _is_missing(chosen(ctx, db, bot).db):
+    if dry_run and _is_missing(shared_options(ctx, db, bot).db):
         db = ":memory:"  # a dry run leaves no file behind
     ours = False if no_assistant else assistant or None
     fields = dict(pair.split("=", 1) for pair in field or ())

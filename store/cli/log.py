@@ -81,7 +81,7 @@ def show(
     if as_json:
         found = list(history.messages(channel)) if whole else history.recent(channel, limit)
     else:
-        found = transcript.spelled_out(history, channel, None if whole else limit)
+        found = transcript.with_all_parts(history, channel, None if whole else limit)
     found = [transcript.in_zone(message, zone) for message in found]
     if as_json:
         print_json(found)

@@ -42,22 +42,22 @@ Until = Annotated[datetime | None, _day_option("Stop before this day.")]
 
 
 @dataclass
-class Chosen:
+class SharedOptions:
     """`--db` and `--bot`, which may stand before the command as well as after it."""
 
     db: str | None = None
     bot: str | None = None
 
 
-def chosen(ctx: typer.Context, db: str | None, bot: str | None) -> Chosen:
-    earlier = ctx.ensure_object(Chosen)
-    return Chosen(earlier.db if db is None else db, earlier.bot if bot is None else bot)
+def shared_options(ctx: typer.Context, db: str | None, bot: str | None) -> SharedOptions:
+    earlier = ctx.ensure_object(SharedOptions)
+    return SharedOptions(earlier.db if db is None else db, earlier.bot if bot is None else bot)
 
 
 def open_store(
     ctx: typer.Context, db: str | None, bot: str | None, *, create: bool = False, **options: Any
 ) -> SyncHistoryStore:
     """The store, until the command ends. Without `create`, a mistyped path is an error."""
-    where = chosen(ctx, db, bot)
+    where = shared_options(ctx, db, bot)
     name = "default" if where.bot is None else where.bot
     return ctx.with_resource(SyncHistoryStore(where.db, bot=name, migrate=create, **options))

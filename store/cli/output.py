@@ -12,21 +12,21 @@ from decimal import Decimal
 from store.cli import columns
 from store.values import Message
 
-# Control characters but for tab and newline, and those that reorder the text around them.
+# Control characters except tab and newline, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def visible(text: str) -> str:
-    """Text in which each control character is spelled out."""
+def escaped(text: str) -> str:
+    """Text in which each control character is written as an escape, such as `\\x1b`."""
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def say(text: str) -> None:
-    print(visible(text))
+    print(escaped(text))
 
 
 def warn(text: str) -> None:
-    print(visible(text), file=sys.stderr)
+    print(escaped(text), file=sys.stderr)
 
 
 def print_json(value: object) -> None:
@@ -69,7 +69,7 @@ def _cell(value: object) -> str:
         case datetime():
             return value.replace(tzinfo=None).isoformat(" ", "seconds")
         case _:
-            return visible(str(value))
+            return escaped(str(value))
 
 
 def _jsonable(value: object) -> object:

@@ -8,21 +8,21 @@ from collections.abc import Iterable, Sequence
 from datetime import date, time
 from decimal import Decimal
 
-from store.cli.output import visible
+from store.cli.output import escaped
 from store.spreadsheet import safe_cell
 
 Rows = Iterable[Sequence[object]]
 
 
 def print_csv(columns: Sequence[str], rows: Rows) -> None:
-    """A file or a pipe gets control characters as they are, and a terminal spelled out."""
+    """A file or a pipe gets control characters as they are. A terminal gets them escaped."""
     on_terminal = sys.stdout.isatty()
 
     def cell(value: object) -> object:
-        value = plain(value)
+        value = json_value(value)
         if isinstance(value, list):
             value = json.dumps(value, ensure_ascii=False)
-        return safe_cell(visible(value) if on_terminal and isinstance(value, str) else value)
+        return safe_cell(escaped(value) if on_terminal and isinstance(value, str) else value)
 
     writer = csv.writer(sys.stdout)
     writer.writerow(map(cell, columns))
@@ -33,14 +33,14 @@ def print_objects(columns: Sequence[str], rows: Rows) -> None:
     """A JSON list, with an object on each line."""
     names, opening = _distinct(columns), "["
     for row in rows:
-        line = json.dumps(dict(zip(names, map(plain, row), strict=True)))
+        line = json.dumps(dict(zip(names, map(json_value, row), strict=True)))
         print(f"{opening}\n  {line}", end="")
         opening = ","
     print("[]" if opening == "[" else "\n]")
 
 
-def plain(value: object) -> object:
-    """Whatever a driver gives, in JSON's types."""
+def json_value(value: object) -> object:
+    """A value from either database driver, converted to a type that JSON has."""
     match value:
         case None | str() | int():
             return value
@@ -55,7 +55,7 @@ def plain(value: object) -> object:
         case bytes():
             return value.hex()
         case list() | tuple():
-            return [plain(item) for item in value]
+            return [json_value(item) for item in value]
         case _:
             return str(value)
 

@@ -39,8 +39,8 @@ def in_zone(message: Message, zone: tzinfo) -> Message:
     return replace(message, at=at, edited_at=edited)
 
 
-def spelled_out(history: SyncHistoryStore, channel: str, limit: int | None) -> list[Message]:
-    """The last messages or, with no limit, all. Their `text` has all that they hold."""
+def with_all_parts(history: SyncHistoryStore, channel: str, limit: int | None) -> list[Message]:
+    """The last `limit` messages, or all. Each `text` also describes calls, results and files."""
     database, limit = database_of(history), inputs.optional_count(limit, "limit")
     row = database.read(transcripts.channel_row, history.bot, inputs.key(channel)).result()
     if row is None:

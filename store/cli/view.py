@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from store import inputs, viewer
-from store.cli.options import Bot, Db, Zone, chosen
+from store.cli.options import Bot, Db, Zone, shared_options
 from store.cli.output import say, warn
 
 app = typer.Typer()
@@ -32,5 +32,5 @@ def view(
         if browser:  # one that runs in the terminal returns only when it is closed
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-    where = chosen(ctx, db, bot)
+    where = shared_options(ctx, db, bot)
     viewer.serve(where.db, where.bot, inputs.zone(timezone), port, announce)

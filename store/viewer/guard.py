@@ -29,7 +29,7 @@ _HEADERS = {
 INERT = {"Content-Security-Policy": "default-src 'none'; sandbox"}
 
 
-class Guard(BaseHTTPMiddleware):
+class AccessGuard(BaseHTTPMiddleware):
     def __init__(self, app: ASGIApp, token: str) -> None:
         super().__init__(app)
         self._token = token.encode()
@@ -41,7 +41,7 @@ class Guard(BaseHTTPMiddleware):
         return response
 
     def _refusal(self, request: Request) -> Response | None:
-        """In plain text, since a page's links would give the token away."""
+        """A refusal is plain text, because a page's links would give the token away."""
         # A web site can point a name of its own at this machine, and so read what is served here.
         # Any port will do, for the sake of SSH tunnels.
         name, _, port = request.headers.get("host", "").lower().partition(":")

@@ -8,7 +8,7 @@ from store.db.analytics import people
 from store.db.analytics.conversations import Order
 from store.db.analytics.selection import Selection
 from store.errors import InvalidInputError
-from store.viewer.visits import Visit
+from store.viewer.visits import PageVisit
 
 _ORDERS: dict[Order, str] = {
     "newest": "Latest activity",
@@ -20,7 +20,7 @@ _ORDERS: dict[Order, str] = {
 }
 
 
-def conversations(visit: Visit) -> Response:
+def conversations(visit: PageVisit) -> Response:
     try:
         order, number = visit.choice("sort", list(_ORDERS)), visit.number("page", 1) or 1
         selection = visit.selection()
@@ -43,7 +43,7 @@ def _gather(conn: Connection, selection: Selection, order: Order, number: int) -
     }
 
 
-def totals(visit: Visit) -> Response:
+def totals(visit: PageVisit) -> Response:
     """The size and cost of a long conversation, which a page asks for once it has loaded.
 
     `bot` is the list's filter here, so the conversation is named by `of_bot` and `of_channel`.

@@ -11,21 +11,21 @@ from store.db.search.scope import SearchScope
 from store.search import terms
 from store.values import Message
 from store.viewer import markdown, markup
-from store.viewer.visits import Visit
+from store.viewer.visits import PageVisit
 
 _PAGE = 20
 _MOST = 1000  # `search` ranks no more matches than this
 
 
-def search(visit: Visit) -> Response:
+def search(visit: PageVisit) -> Response:
     query, channel = visit.text("q") or "", visit.asked.get("channel") or None
     limit = min(visit.number("limit", 1) or _PAGE, _MOST)
     authors, wanted = visit.people("author"), set(terms.split(query))
     # The index knows authors only by their ids. Anyone else's hits are picked from everybody's.
-    by_hand = authors if authors and not authors.all_have_ids else None
+    without_ids = authors if authors and not authors.all_have_ids else None
     searches, is_cut_short = [], False
     for scope in _places(visit, authors) if query else ():
-        asked = (_MOST if by_hand else limit) + 1
+        asked = (_MOST if without_ids else limit) + 1
         found = visit.stores.of(scope.bot).search(
             query, channel=channel, limit=asked, author_id=scope.author_id, guild_id=scope.guild_id
         )
@@ -33,8 +33,8 @@ def search(visit: Visit) -> Response:
             is_cut_short |= visit.read(hits.count, scope, channel, wanted, _MOST + 1) > _MOST
         searches.append([SearchHit(scope.bot, message) for message in found])
     best = [hit for hit in chain(*zip_longest(*searches)) if hit]  # the searches take turns
-    if by_hand:
-        best = visit.read(hits.written_by, by_hand, best)
+    if without_ids:
+        best = visit.read(hits.written_by, without_ids, best)
     shown = visit.read(hits.described, best[:limit])
     return visit.page(
         "search",
@@ -50,7 +50,7 @@ def search(visit: Visit) -> Response:
     )
 
 
-def _places(visit: Visit, authors: People | None) -> list[SearchScope]:
+def _places(visit: PageVisit, authors: People | None) -> list[SearchScope]:
     """One search for each bot, or for each author who has an id."""
     guild = visit.text("guild")
     if authors and authors.all_have_ids:

@@ -19,18 +19,18 @@ from starlette.staticfiles import StaticFiles
 
 from store.db.engine.address import Url
 from store.errors import HistoryError, InvalidInputError, StorageError
-from store.viewer import listing, requests, searching, transcript, usage
-from store.viewer.guard import LOOPBACK, Guard
+from store.viewer import listing, next_request, searching, transcript, usage
+from store.viewer.guard import LOOPBACK, AccessGuard
 from store.viewer.site import Site
-from store.viewer.visits import Visit
+from store.viewer.visits import PageVisit
 
-_PAGES: dict[str, Callable[[Visit], Response]] = {
+_PAGES: dict[str, Callable[[PageVisit], Response]] = {
     "/": listing.conversations,
     "/totals": listing.totals,
     "/conversation": transcript.conversation,
     "/attachment": transcript.attachment,
     "/stored": transcript.stored,
-    "/request": requests.request,
+    "/request": next_request.request,
     "/search": searching.search,
     "/usage": usage.usage,
 }
@@ -72,24 +72,24 @@ def listen(port: int) -> socket.socket:
 def application(site: Site) -> Starlette:
     def route(path: str) -> Route:
         def answer(request: Request) -> Response:
-            visit = Visit(site, request)
+            visit = PageVisit(site, request)
             with contextlib.closing(visit.stores):
                 return _PAGES[path](visit)
 
         return Route(path, answer)
 
     def explain(request: Request, error: Exception) -> Response:
-        return _error_page(Visit(site, request), error)
+        return _error_page(PageVisit(site, request), error)
 
     static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     return Starlette(
         routes=[*map(route, _PAGES), static],
-        middleware=[Middleware(Guard, token=site.token)],
+        middleware=[Middleware(AccessGuard, token=site.token)],
         exception_handlers={HTTPException: explain, HistoryError: explain},
     )
 
 
-def _error_page(visit: Visit, error: Exception) -> Response:
+def _error_page(visit: PageVisit, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, reason = error.status_code, _REASONS.get(error.detail, error.detail)
     else:

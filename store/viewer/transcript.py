@@ -14,13 +14,13 @@ from store.db.analytics.transcripts import TranscriptEntry
 from store.providers.parts import Attachment, inner_parts
 from store.search import terms
 from store.viewer import guard, markup, pieces
-from store.viewer.visits import Visit
+from store.viewer.visits import PageVisit
 
 # What a browser draws in an <img>, where no script runs and nothing is loaded.
 _IMAGES = {f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp", "avif", "bmp", "svg+xml")}
 
 
-def conversation(visit: Visit) -> Response:
+def conversation(visit: PageVisit) -> Response:
     """The message `at` is shown whole, with the words `q` marked. `request` is a reply's seq, and
     marks the messages that its request held."""
     channel = visit.channel()
@@ -45,7 +45,7 @@ def conversation(visit: Visit) -> Response:
     )
 
 
-def attachment(visit: Visit) -> Response:
+def attachment(visit: PageVisit) -> Response:
     """`part` is its place in the message, and `inner` its place inside a tool's result."""
     entry = _entry(visit)
     try:
@@ -64,13 +64,13 @@ def attachment(visit: Visit) -> Response:
     return Response(data, headers=guard.INERT | named, media_type=kind)
 
 
-def stored(visit: Visit) -> Response:
+def stored(visit: PageVisit) -> Response:
     """A whole message, as JSON."""
     text = json.dumps(asdict(_entry(visit).message), indent=2, ensure_ascii=False, default=str)
     return Response(text, headers=guard.INERT, media_type="text/plain")
 
 
-def _entry(visit: Visit) -> TranscriptEntry:
+def _entry(visit: PageVisit) -> TranscriptEntry:
     if entry := visit.read(transcripts.whole, visit.channel(), visit.number("seq") or 0):
         return entry
     raise HTTPException(404, "There is no such message. It may have been deleted.")

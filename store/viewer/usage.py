@@ -19,7 +19,7 @@ from store.db.analytics.selection import Selection
 from store.db.analytics.spending import Spending
 from store.db.engine.address import SqliteAddress
 from store.errors import InvalidInputError
-from store.viewer.visits import Visit
+from store.viewer.visits import PageVisit
 
 _SPANS = {"7": "7 days", "30": "30 days", "90": "90 days", "all": "All time"}
 _DEFAULT_DAYS = 30
@@ -55,7 +55,7 @@ class Bar(NamedTuple):
     parts: list[BarPart]
 
 
-def usage(visit: Visit) -> Response:
+def usage(visit: PageVisit) -> Response:
     try:
         selection, span = _asked_for(visit)
     except InvalidInputError as error:
@@ -81,7 +81,7 @@ def usage(visit: Visit) -> Response:
     )
 
 
-def _asked_for(visit: Visit) -> tuple[Selection, str | None]:
+def _asked_for(visit: PageVisit) -> tuple[Selection, str | None]:
     """The selection, and which of the `_SPANS` its period is."""
     selection = Selection(visit.bot, visit.period())
     if visit.text("from") or visit.text("to"):
@@ -105,7 +105,7 @@ def _gather(conn: Connection, selection: Selection) -> UsageFigures:
     return UsageFigures(period, series, models, by_person, people.names(conn, listed))
 
 
-def _commands(visit: Visit, period: Period) -> Iterator[str]:
+def _commands(visit: PageVisit, period: Period) -> Iterator[str]:
     """The `usage` command that prints this page's people. It takes one bot at a time."""
     site, options = visit.site, []
     if isinstance(site.address, SqliteAddress):

@@ -48,7 +48,7 @@ _templates.filters |= formats.FILTERS | {
 }
 
 
-class Visit:
+class PageVisit:
     def __init__(self, site: Site, request: Request) -> None:
         self.site = site
         self.stores = PageStores(site.url)
@@ -128,8 +128,7 @@ class Visit:
 
     @property
     def kept(self) -> dict[str, str]:
-        """What every link passes on: the bot, if the reader chose it and did not just open one of
-        its conversations."""
+        """The bot that links pass on. Opening a bot's conversation does not choose that bot."""
         is_chosen = "bot" in self.asked and not self.asked.get("channel")
         return {"bot": self.asked["bot"]} if is_chosen else {}
 
@@ -137,8 +136,8 @@ class Visit:
         given = {name: value for name, value in parameters.items() if value is not None}
         return f"{path}?{urlencode(self.kept | given | {'token': self.site.token})}"
 
-    def again(self, path: str | None = None, /, **changes: object) -> str:
-        """A link with this page's parameters, but for some."""
+    def link_with(self, path: str | None = None, /, **changes: object) -> str:
+        """A link with this page's parameters, and these changes to them."""
         return self.link(path or self.path, **(self.asked | changes))
 
     def message_link(self, bot: str, channel: str, seq: int, **more: object) -> str:

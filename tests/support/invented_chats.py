@@ -12,6 +12,7 @@ import time_machine
 from store import SyncHistoryStore
 from tests.support import invented
 
+PROMPT = "You work at a shop's helpdesk. Be brief and kind. " * 180
 ORDER = {"order": "A-20417", "status": "in transit", "carrier": "Nordpost", "due": "2026-11-18"}
 ANSWER = """\
 Your desk is **on its way** and is due on Wednesday. You were charged twice:
@@ -39,9 +40,10 @@ def invent(url):
     with SyncHistoryStore(url, bot="helpdesk") as history, time_machine.travel(start) as clock:
 
         def reply(channel, blocks, stop_reason, size, seconds):
-            context = history.context(channel, system="You work at a shop's helpdesk.")
+            context = history.context(channel, system=PROMPT)
             clock.shift(seconds)
-            usage = {"input_tokens": 310, "cache_read_input_tokens": 2048, "output_tokens": size}
+            usage = {"input_tokens": context.tokens - 2048, "cache_read_input_tokens": 2048}
+            usage["output_tokens"] = size
             response = {"type": "message", "role": "assistant", "model": "claude-sonnet-4-5"}
             response |= {"content": blocks, "stop_reason": stop_reason, "usage": usage}
             return history.add_response(channel, response, context=context)

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.analytics.conftest import known, other_bot  # noqa: F401
 from tests.db.engine.conftest import server, server_url  # noqa: F401
+from tests.support.known_history import known, other_bot  # noqa: F401
 from tests.support.viewer import serving
 
 

@@ -5,7 +5,7 @@ import base64
 import pytest
 from playwright.async_api import expect
 
-from tests.analytics.conftest import call, reply
+from tests.support.known_history import call, reply
 
 pytestmark = pytest.mark.slow
 

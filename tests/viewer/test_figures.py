@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from store import SyncHistoryStore
-from tests.analytics.conftest import on, reply
+from tests.support.known_history import on, reply
 from tests.support.viewer import get, links, serving, text_of
 
 pytestmark = pytest.mark.slow

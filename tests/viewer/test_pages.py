@@ -12,9 +12,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from store import SyncHistoryStore
-from tests.analytics.conftest import call, on, reply
 from tests.benchmarks import viewer as benchmark
 from tests.support import programs, rules
+from tests.support.known_history import call, on, reply
 from tests.support.viewer import TOKEN, get, links, listed, seqs, serving, words
 
 

@@ -9,7 +9,7 @@ from urllib.parse import urljoin
 import pytest
 
 from store import SyncHistoryStore
-from tests.analytics.conftest import call, reply
+from tests.support.known_history import call, reply
 from tests.support.viewer import get, links, seqs, text_of, words
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, text
 from store.models import Model
 
 VIEWS = [f"history_{name}" for name in ("log", "usage", "tools", "daily", "dms", "conversations")]
-UNMODELLED = ["history_search", "history_facts", *VIEWS]
+NOT_IN_MODELS = ["history_search", "history_facts", *VIEWS]
 
 _WEB_ROLES = ["anon", "authenticated"]
 _OURS = """
@@ -38,5 +38,10 @@ def open_to_the_web(conn: Connection) -> dict[str, list[str]]:
 
 
 def _parameters() -> dict[str, list[str]]:
-    names = [*Model.metadata.tables, *UNMODELLED, "history_alembic_version", "history_keys_id_seq"]
+    names = [
+        *Model.metadata.tables,
+        *NOT_IN_MODELS,
+        "history_alembic_version",
+        "history_keys_id_seq",
+    ]
     return {"names": names, "roles": _WEB_ROLES}

@@ -26,7 +26,7 @@ from store.db.rows import (
 )
 from store.models import Model
 
-_WAL_BUG_MENDED = (3, 51, 3)
+_WAL_BUG_FIXED_IN = (3, 51, 3)
 
 Status = Literal["ok", "warning", "error"]
 
@@ -51,22 +51,23 @@ def examine(conn: Connection, address: Address, bot: str) -> list[Finding]:
     return findings
 
 
-def _judge(check: str, detail: str, risk: str | None = None) -> Finding:
+def _finding(check: str, detail: str, risk: str | None = None) -> Finding:
+    """A warning if there is a risk, and otherwise ok."""
     if risk is None:
         return Finding(check, "ok", detail)
     return Finding(check, "warning", f"{detail}. {risk}")
 
 
 def _sqlite(conn: Connection) -> Iterator[Finding]:
-    old = sqlite3.sqlite_version_info < _WAL_BUG_MENDED
+    old = sqlite3.sqlite_version_info < _WAL_BUG_FIXED_IN
     risk = "To write from several processes, use 3.51.3 or later, or PostgreSQL."
-    yield _judge("database", f"SQLite {sqlite3.sqlite_version}", risk if old else None)
+    yield _finding("database", f"SQLite {sqlite3.sqlite_version}", risk if old else None)
     mode = conn.exec_driver_sql("PRAGMA journal_mode").scalar_one()
     risk = "Readers will hold up writers. WAL needs a local disk."
-    yield _judge("journal", mode, None if mode in ("wal", "memory") else risk)
+    yield _finding("journal", mode, None if mode in ("wal", "memory") else risk)
     verdict = conn.exec_driver_sql("PRAGMA integrity_check(1)").scalar_one()
     if verdict == "ok":
-        yield _judge("pages", "intact")
+        yield _finding("pages", "intact")
     else:
         yield Finding("pages", "error", f"{' '.join(verdict.split())}. Restore from a backup.")
 
@@ -75,10 +76,10 @@ def _files(path: Path) -> Iterator[Finding]:
     if os.name == "posix":
         mode = path.stat().st_mode & 0o777
         risk = f"Other users have access. To stop that, run: chmod 600 {path}*"
-        yield _judge("permissions", f"{mode:o}", risk if mode & 0o077 else None)
+        yield _finding("permissions", f"{mode:o}", risk if mode & 0o077 else None)
     if copies := backups.find(path):
         risk = "They hold the text from before an upgrade, until the next forget deletes them."
-        yield _judge("backups", ", ".join(copy.name for copy in copies), risk)
+        yield _finding("backups", ", ".join(copy.name for copy in copies), risk)
 
 
 def _postgres(conn: Connection) -> Iterator[Finding]:
@@ -87,60 +88,62 @@ def _postgres(conn: Connection) -> Iterator[Finding]:
 
     risk = "It is read-only. List the primary in the URL too."
     standby = conn.scalar(select(func.pg_is_in_recovery()))
-    yield _judge("database", f"PostgreSQL {setting('server_version')}", risk if standby else None)
+    yield _finding("database", f"PostgreSQL {setting('server_version')}", risk if standby else None)
     encoding = setting("server_encoding")
     risk = "Some text cannot be stored. Use a database in UTF8."
-    yield _judge("encoding", encoding, None if encoding == "UTF8" else risk)
+    yield _finding("encoding", encoding, None if encoding == "UTF8" else risk)
     for name in ("fsync", "synchronous_commit"):
         value = setting(name)
         risk = "A crash can lose writes that were acknowledged. Turn it on."
-        yield _judge(name, value, risk if value == "off" else None)
+        yield _finding(name, value, risk if value == "off" else None)
     standbys = setting("synchronous_standby_names")
-    yield _judge("synchronous standbys", standbys or "none, so a failover can lose the last writes")
+    yield _finding(
+        "synchronous standbys", standbys or "none, so a failover can lose the last writes"
+    )
     encrypted, client = conn.exec_driver_sql(
         "SELECT ssl, inet_client_addr() FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
     ).one()
     exposed = not encrypted and client is not None and not client.is_loopback
     risk = "Messages cross the network in the clear. Add sslmode=verify-full to the URL."
-    yield _judge("TLS", "on" if encrypted else "off", risk if exposed else None)
+    yield _finding("TLS", "on" if encrypted else "off", risk if exposed else None)
     for role, names in access.open_to_the_web(conn).items():
         risk = (
             "Supabase serves what this role can read over the web. Run: "
             f"REVOKE ALL ON {', '.join(names)} FROM {role}, PUBLIC"
         )
-        yield _judge("web access", f"The role {role} can read the history", risk)
+        yield _finding("web access", f"The role {role} can read the history", risk)
 
 
 def _cluster(conn: Connection) -> Iterator[Finding]:
     version = f"Citus {conn.scalar(select(func.current_setting('citus.version')))}"
     layout = sharding.layout(conn)
     if not layout.shards:
-        yield _judge("cluster", f"{version}, and the store is not distributed")
+        yield _finding("cluster", f"{version}, and the store is not distributed")
         return
     if layout.unsharded:
         fault = f"{', '.join(layout.unsharded)} must be sharded too. Run: history-store distribute"
         yield Finding("cluster", "error", fault)
     else:
-        yield _judge("cluster", f"{version}, {layout.shards} shards")
+        yield _finding("cluster", f"{version}, {layout.shards} shards")
     if left := sharding.left_on_the_coordinator(conn):
         risk = "No erasure reaches them. For each, run: SELECT {}('TABLE')"
         risk = risk.format("truncate_local_data_after_distributing_table")
-        yield _judge("old rows", f"The coordinator has old copies of {', '.join(left)}", risk)
+        yield _finding("old rows", f"The coordinator has old copies of {', '.join(left)}", risk)
     for worker in sharding.workers(conn):
         check, detail = f"worker {worker.name}", f"{worker.shards} shards"
         if not worker.answers:
             yield Finding(check, "error", f"{detail}. It does not answer, so its channels fail.")
         elif not worker.is_durable:
             risk = "A crash can lose acknowledged writes. Turn on fsync and synchronous_commit."
-            yield _judge(check, detail, risk)
+            yield _finding(check, detail, risk)
         else:
             risk = "To give it some, run: SELECT citus_rebalance_start()"
-            yield _judge(check, detail, None if worker.shards else risk)
+            yield _finding(check, detail, None if worker.shards else risk)
 
 
 def _schema(conn: Connection) -> Finding:
     inspector = inspect(conn)
-    missing = [name for name in access.UNMODELLED if not inspector.has_table(name)]
+    missing = [name for name in access.NOT_IN_MODELS if not inspector.has_table(name)]
     for name, table in Model.metadata.tables.items():
         if not inspector.has_table(name):
             missing.append(name)
@@ -151,7 +154,7 @@ def _schema(conn: Connection) -> Finding:
         missing += [str(index.name) for index in table.indexes if index.name not in indexes]
     if missing:
         return Finding("schema", "error", f"missing: {', '.join(missing)}. Restore from a backup.")
-    return _judge("schema", f"revision {schema.revision(conn)}")
+    return _finding("schema", f"revision {schema.revision(conn)}")
 
 
 def _rows(conn: Connection, bot: str) -> Iterator[Finding]:
@@ -167,11 +170,11 @@ def _rows(conn: Connection, bot: str) -> Iterator[Finding]:
         if count := conn.scalar(select(func.count()).select_from(rows)):
             yield Finding(check, "error", f"{fault}: {count}. Were rows changed through SQL?")
         else:
-            yield _judge(check, "consistent")
+            yield _finding(check, "consistent")
 
 
 def _faults() -> dict[str, tuple[str, Select[Any]]]:
-    """The rows that the store never leaves behind."""
+    """For each check, what is wrong and a query for such rows. A sound store has none."""
     of_messages = select(messages).join_from(messages, channels)
     past_the_end = or_(
         messages.c.seq > channels.c.last_seq, messages.c.running_tokens > channels.c.total_tokens

@@ -124,19 +124,20 @@ def totals(
 def _described(
     conn: Connection, rows: Sequence[Row[Any]], selection: Selection
 ) -> list[ListedConversation]:
-    counted = quick_totals(conn, rows, selection)
+    # Finding a person by name can take a second, so no count is left to do that again later.
+    counted = (totals if selection.people else quick_totals)(conn, rows, selection)
     found = {
         row.id: ListedConversation(row, row.active_at, totals=counted.get(row.id)) for row in rows
     }
     last_seqs = _last_spoken(conn, list(found))
-    for said in _first_and_last(conn, last_seqs):
-        listed = found[said.channel_id]
-        if said.seq == last_seqs[said.channel_id]:
-            listed.last_at, listed.last_words = said.sent_at or listed.last_at, said.excerpt
-            listed.is_last_from_bot = said.role == "assistant"
-        key = said.author_id or said.author
-        if said.role == "user" and key and listed.people.get(key, key) == key:
-            listed.people[key] = said.author or key
+    for message in _first_and_last(conn, last_seqs):
+        listed = found[message.channel_id]
+        if message.seq == last_seqs[message.channel_id]:
+            listed.last_at, listed.last_words = message.sent_at or listed.last_at, message.excerpt
+            listed.is_last_from_bot = message.role == "assistant"
+        key = message.author_id or message.author
+        if message.role == "user" and key and listed.people.get(key, key) == key:
+            listed.people[key] = message.author or key
     return list(found.values())
 
 

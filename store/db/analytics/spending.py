@@ -68,19 +68,19 @@ def grouped(
 
 
 def totals(conn: Connection, selection: Selection, by: Grouping) -> dict[Any, Spending]:
-    """Days in their order; anything else dearest first."""
+    """Days in their order; anything else by cost, the highest first."""
     column = selection.day_of(conn, usage) if by == "day" else usage.c[_COLUMNS.get(by, by)]
     found = {key: spent for (key,), spent in grouped(conn, selection, column).items()}
-    return dict(sorted(found.items())) if by == "day" else dearest_first(found)
+    return dict(sorted(found.items())) if by == "day" else _by_cost(found)
 
 
 def by_person(conn: Connection, selection: Selection) -> dict[Person | None, Spending]:
-    """Dearest first. None has the calls that answered nobody, or someone who is forgotten."""
+    """The highest cost first. None has the calls that answered nobody, or a forgotten person."""
     rows = grouped(conn, selection, usage.c.bot, usage.c.person).items()
     found: dict[Person | None, Spending] = {Person(*who): spent for who, spent in rows if who[1]}
     if unknown := [spent for who, spent in rows if not who[1]]:
         found[None] = Spending.sum(unknown)
-    return dearest_first(found)
+    return _by_cost(found)
 
 
 def over_time(
@@ -93,10 +93,10 @@ def over_time(
     for (start, model), spent in grouped(conn, selection, *keys).items():
         series[start][model] = spent
         parts[model].append(spent)
-    return dict(series), dearest_first({model: Spending.sum(each) for model, each in parts.items()})
+    return dict(series), _by_cost({model: Spending.sum(each) for model, each in parts.items()})
 
 
-def dearest_first(found: dict[Any, Spending]) -> dict[Any, Spending]:
+def _by_cost(found: dict[Any, Spending]) -> dict[Any, Spending]:
     def rank(key: object) -> tuple[float, int, str]:
         return -round(found[key].cost_usd or 0, 9), -found[key].tokens, str(key or "")
 

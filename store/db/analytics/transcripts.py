@@ -135,9 +135,9 @@ def whole(conn: Connection, channel: Row[Any], seq: int) -> TranscriptEntry | No
 
 
 def _entries(
-    conn: Connection, channel: Row[Any], *chosen: ColumnElement[bool], limit: int | None = None
+    conn: Connection, channel: Row[Any], *conditions: ColumnElement[bool], limit: int | None = None
 ) -> list[TranscriptEntry]:
-    query = _WITH_DETAILS.where(messages.c.channel_id == channel.id, *chosen)
+    query = _WITH_DETAILS.where(messages.c.channel_id == channel.id, *conditions)
     rows = conn.execute(query.order_by(messages.c.seq.desc()).limit(limit)).all()
     return [_entry(channel, row, to_message(channel.key, row)) for row in reversed(rows)]
 

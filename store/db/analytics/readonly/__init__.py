@@ -4,14 +4,14 @@ from contextlib import AbstractContextManager
 
 from store import inputs
 from store.db.analytics.readonly import postgres, sqlite
-from store.db.analytics.readonly.answers import Answer
+from store.db.analytics.readonly.results import QueryResult
 from store.db.engine.database import Database
 from store.db.engine.postgres.backend import Postgres
 from store.db.engine.sqlite.backend import Sqlite
 from store.errors import InvalidInputError
 
 
-def query(database: Database, sql: str) -> AbstractContextManager[Answer]:
+def query(database: Database, sql: str) -> AbstractContextManager[QueryResult]:
     """Run one statement, blocking. Rows are fetched as they are read, until the block ends."""
     if not sql.strip() or inputs.clean(sql) != sql:
         raise InvalidInputError("The query is empty, or holds NUL or bytes that are not UTF-8.")

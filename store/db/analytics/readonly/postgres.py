@@ -1,8 +1,8 @@
 """Read-only SQL on PostgreSQL.
 
 It runs in a read-only transaction that is never committed. That alone would allow COPY TO, DO
-and SET. So the statement is prepared, which admits only one, as the body of a cursor, which
-admits only a query.
+and SET. So the text is declared as a cursor, which can only be a query, and sent as a prepared
+statement, which cannot hold a second statement.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import asyncpg
 
 from store import inputs
-from store.db.analytics.readonly.answers import ONLY_READS, Answer, refused, too_slow
+from store.db.analytics.readonly.results import ONLY_READS, QueryResult, refused, too_slow
 from store.db.engine import waiting
 from store.db.engine.backend import explained
 from store.db.engine.postgres.backend import Postgres
@@ -36,7 +36,7 @@ _NOT_A_QUERY = ("42601", "42P11", "0A000", "25006")  # SQLSTATEs
 
 
 @contextlib.contextmanager
-def query(server: Postgres, sql: str, timeout: float) -> Iterator[Answer]:
+def query(server: Postgres, sql: str, timeout: float) -> Iterator[QueryResult]:
     connection = waiting.block_on_loop(server.connect(timeout))
 
     def wait(step: Coroutine[Any, Any, T]) -> T:
@@ -60,11 +60,11 @@ def query(server: Postgres, sql: str, timeout: float) -> Iterator[Answer]:
         wait(_begin(connection, timeout))
         if explain := _EXPLAIN.match(sql):
             plan = wait(_run(connection, f"{explain[0]} {_DECLARE}{sql[explain.end() :]}"))
-            yield Answer(["QUERY PLAN"], iter(plan))
+            yield QueryResult(["QUERY PLAN"], iter(plan))
         else:
             wait(_run(connection, _DECLARE + sql))
             columns = wait(connection.prepare(_FETCH, name="")).get_attributes()
-            yield Answer([column.name for column in columns], rows())
+            yield QueryResult([column.name for column in columns], rows())
     finally:
         # A connection that broke has rolled back too.
         with contextlib.suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
@@ -86,15 +86,15 @@ async def _run(connection: "asyncpg.Connection[Any]", statement: str) -> list[An
 async def _refuse_side_effects(connection: "asyncpg.Connection[Any]", statement: str) -> None:
     """Refuse a call to a volatile function: `lo_export` and its like ignore READ ONLY.
 
-    Only the server can tell a call from the same word in a string or a comment. So it is shown
-    the statement with those words misspelled, which breaks nothing but a call.
+    Only the server can tell a call from the same word in a string or a comment. So it prepares a
+    copy in which those words are misspelled. If that fails, one of them was a call.
     """
     names = "|".join(re.escape(name) for (name,) in await connection.fetch(_VOLATILE_FUNCTIONS))
     # U&"..." can spell any name in escapes.
     suspect = re.compile(rf'(?<![a-z_])(?:{names})(?![\w$])|(?<=U&")', re.IGNORECASE)
     if not suspect.search(statement):
         return
-    await connection.prepare(statement, name="")  # its own mistakes come first
+    await connection.prepare(statement, name="")  # report an ordinary mistake first
     try:
         await connection.prepare(suspect.sub(r"refused_\g<0>", statement), name="")
     except asyncpg.PostgresError:

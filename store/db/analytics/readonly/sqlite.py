@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from store.db.analytics.readonly.answers import ONLY_READS, Answer, refused, too_slow
+from store.db.analytics.readonly.results import ONLY_READS, QueryResult, refused, too_slow
 from store.db.engine.sqlite.backend import READ_CACHE, address_of
 
 _READING_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}
@@ -21,8 +21,8 @@ _STEPS_BETWEEN_CHECKS = 100_000
 
 
 @contextlib.contextmanager
-def query(path: Path, sql: str, timeout: float) -> Iterator[Answer]:
-    """`mode=ro` guards this file. The authorizer guards all others, as from VACUUM INTO."""
+def query(path: Path, sql: str, timeout: float) -> Iterator[QueryResult]:
+    """`mode=ro` protects this file. The authorizer stops writes to others, such as VACUUM INTO."""
     deadline = time.monotonic() + timeout
     uri = address_of(path, "ro")
     try:
@@ -34,7 +34,7 @@ def query(path: Path, sql: str, timeout: float) -> Iterator[Answer]:
                 lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS
             )
             with contextlib.closing(connection.execute(sql)) as cursor:
-                yield Answer([column[0] for column in cursor.description or ()], cursor)
+                yield QueryResult([column[0] for column in cursor.description or ()], cursor)
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorcode", None)
         if code == sqlite3.SQLITE_INTERRUPT:
@@ -54,7 +54,9 @@ def _authorize(action: int, first: str | None, second: str | None, *_where: obje
             )
         case sqlite3.SQLITE_FUNCTION:
             allowed = second not in _NATIVE_CODE
-        case sqlite3.SQLITE_UPDATE:  # asked, but not done, on opening json_each and the like
+        case (
+            sqlite3.SQLITE_UPDATE
+        ):  # json_each asks for this, but writes nothing
             allowed = first == "sqlite_master"
         case _:
             allowed = action in _READING_ACTIONS

@@ -7,8 +7,8 @@ import pytest
 from alembic import command as alembic
 from alembic.config import Config
 
-from tests.analytics.conftest import on
 from tests.support import programs
+from tests.support.known_history import on
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 TOOLS = "SELECT channel, name, call_id, arguments, status, result FROM history_tools"

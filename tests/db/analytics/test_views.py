@@ -8,9 +8,9 @@ import pytest
 
 from store import SyncHistoryStore
 from store.db.analytics.access import VIEWS
-from tests.analytics.conftest import PRICES, call, on, reply
 from tests.benchmarks import analytics as benchmark
 from tests.support.documented_sql import PAGE, QUESTIONS, blocks
+from tests.support.known_history import PRICES, call, on, reply
 
 ONE, TWO, THREE = "2026-03-01", "2026-03-02", "2026-03-03"
 LATE, EARLY, NOON = f"{ONE} 23:30", f"{TWO} 00:30", f"{THREE} 12:00"

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from store.errors import BudgetError
 from store.providers import registry
-from store.viewer.visits import Visit
+from store.viewer.visits import PageVisit
 
 _BUDGET = 8000
 _LONGEST_WORD = 400  # anything longer with no space in it is an attachment or a signature
@@ -17,7 +17,7 @@ _LONGEST_WORD = 400  # anything longer with no space in it is an attachment or a
 _FORMATS = {each.name: each for each in (registry.USUAL_MESSAGES, *registry.PROVIDERS)}
 
 
-def request(visit: Visit) -> Response:
+def request(visit: PageVisit) -> Response:
     channel = visit.channel()
     format = visit.choice("format", list(_FORMATS))
     budget = visit.number("max_tokens", 1) or _BUDGET

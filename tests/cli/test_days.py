@@ -11,7 +11,7 @@ from store import SyncHistoryStore, inputs
 from store.db.analytics import figures
 from store.db.analytics.periods import Period
 from store.db.analytics.selection import Selection
-from tests.analytics.conftest import call, on
+from tests.support.known_history import call, on
 
 # The clocks change on these days in New York, Berlin, Lord Howe (by half an hour) and Santiago
 # (at midnight). Kathmandu's never do.

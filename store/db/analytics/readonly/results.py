@@ -8,7 +8,7 @@ from store.errors import InvalidInputError, UnavailableError
 ONLY_READS = "Only one statement that reads is allowed, such as SELECT."
 
 
-class Answer(NamedTuple):
+class QueryResult(NamedTuple):
     columns: list[str]
     rows: Iterator[Sequence[Any]]
 

@@ -1,0 +1,1 @@
+from tests.support.known_history import known, other_bot  # noqa: F401
