@@ -54,9 +54,7 @@ def _authorize(action: int, first: str | None, second: str | None, *_where: obje
             )
         case sqlite3.SQLITE_FUNCTION:
             allowed = second not in _NATIVE_CODE
-        case (
-            sqlite3.SQLITE_UPDATE
-        ):  # json_each asks for this, but writes nothing
+        case sqlite3.SQLITE_UPDATE:  # json_each asks for this, but writes nothing
             allowed = first == "sqlite_master"
         case _:
             allowed = action in _READING_ACTIONS
