@@ -100,7 +100,9 @@ def lock_keys(conn: Connection, bot: str, author_id: str) -> set[str]:
 
 
 def put(conn: Connection, row: dict[str, Any], *, replaces: bool) -> None:
-    insert = upsert(conn, facts).on_conflict_do_update([*facts.primary_key], set_=row)
+    insert = upsert(conn, facts).on_conflict_do_update(
+        index_elements=[*facts.primary_key], set_=row
+    )
     conn.execute(insert.values(row))
     if replaces:
         scrubbing.mark_needed(conn)
