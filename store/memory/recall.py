@@ -18,8 +18,8 @@ from store.search.questions import Group, Meaning, Question
 from store.search.ranking import Place
 from store.values import Message
 
-REACH = 20_000  # how many of the newest messages are searched by meaning
-_COMPARED = 200  # of those, how many are compared in full
+REACH = 10_000  # how many of the newest messages are searched by meaning
+_COMPARED = 120  # of those, how many are compared in full
 _CANDIDATES = 20  # for a context, which shows as many as fit
 _GAP = 10  # positions between two channels, so that no message has a neighbour in another
 

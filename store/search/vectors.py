@@ -42,7 +42,7 @@ def nearest(vector: bytes, sketches: Sequence[bytes], limit: int) -> list[int]:
     if len(sketches) <= limit:
         return list(range(len(sketches)))
     wanted = int.from_bytes(sketch(vector))
-    distances = [(wanted ^ bits).bit_count() for bits in map(int.from_bytes, sketches)]
+    distances = list(map(int.bit_count, map(wanted.__xor__, map(int.from_bytes, sketches))))
     found: list[int] = []
     copies = Counter[bytes]()
     for position in sorted(range(len(sketches)), key=distances.__getitem__):
@@ -56,13 +56,14 @@ def nearest(vector: bytes, sketches: Sequence[bytes], limit: int) -> list[int]:
 
 def similarities(vector: bytes, others: Mapping[T, bytes]) -> dict[T, float]:
     """The cosine of each other vector of the same length. `math.dist` does the work in C."""
-    point, origin = tuple(vector), (_ZERO,) * len(vector)
+    point, origin = tuple(map(float, vector)), (float(_ZERO),) * len(vector)
     length = math.dist(point, origin)
     found = {}
     for key, other in others.items():
         if len(other) != len(vector):
             continue
-        its_length, apart = math.dist(other, origin), math.dist(other, point)
+        its_point = tuple(other)
+        its_length, apart = math.dist(its_point, origin), math.dist(its_point, point)
         if length and its_length:
             found[key] = (length**2 + its_length**2 - apart**2) / (2 * length * its_length)
     return found

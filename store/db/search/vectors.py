@@ -22,6 +22,7 @@ _LACKING = Statement(
     .order_by(messages.c.seq.desc())
     .limit(_LIMIT)
 )
+_EXTENT = Statement(select(func.count(), func.max(vectors.c.seq)).where(_IN_RANGE))
 _SKETCHES = Statement(
     select(vectors.c.seq, vectors.c.sketch)
     .where(_IN_RANGE, vectors.c.sketch.is_not(None))
@@ -64,6 +65,9 @@ def lacking(
     conn: Connection, embedder_id: int, channel_id: int, seqs: range, limit: int
 ) -> list[int]:
     """The newest of these messages that have no row here. Only two indexes are read."""
+    [(count, last)] = _EXTENT.rows(conn, _values(embedder_id, channel_id, seqs, limit))
+    if count and count == last - seqs.start + 1:  # as usual, only the very newest can lack one
+        seqs = range(last + 1, seqs.stop)
     return [seq for (seq,) in _LACKING.rows(conn, _values(embedder_id, channel_id, seqs, limit))]
 
 
