@@ -285,7 +285,8 @@ def _bounds() -> Any:
     reach = bindparam("reach", type_=BigInteger)
     # PostgreSQL uses one plan for all channels, and one made for small channels would read a large
     # one whole. So the search is confined to four times what messages of the usual size would take.
-    usual = channels.c.total_tokens.op("/")(channels.c.last_seq + _number(1)) + _number(4)
+    usual = channels.c.total_tokens.op("/")((channels.c.last_seq + _number(1)).self_group())
+    usual = usual.self_group() + _number(4)
     span = (reach * _number(4)).self_group().op("/")(usual.self_group()) + _number(50)
     span = _least(span, bindparam("most", type_=BigInteger))
     lowest = case((top - span > channels.c.reset_seq, top - span), else_=channels.c.reset_seq)
