@@ -15,13 +15,14 @@ _SAMPLE = 400
 _SPACIOUS = 100  # a cut of this size can afford to say where the whole text is
 
 
-def is_far_over(text: str, limit: int) -> bool:
-    return len(text) > limit * _WIDEST_TOKEN
-
-
 def count_up_to(text: str, limit: int) -> int:
-    """A text's tokens, or more than `limit` for one that is far longer."""
-    return limit + 1 if is_far_over(text, limit) else tokens.count(text)
+    """A text's tokens if it has at most `limit`, and otherwise any larger number."""
+    limit = max(limit, 0)
+    if len(text) > limit * _WIDEST_TOKEN:
+        return limit + 1
+    if len(text) > limit * 8 and (start := tokens.count(text[: limit * 6])) > limit + 2:
+        return start
+    return tokens.count(text)
 
 
 def fair_share(sizes: Iterable[int], room: int) -> int:

@@ -6,16 +6,16 @@ An old step has a `short` form. A step that matters now, but is too large, is `f
 from collections.abc import Sequence
 from dataclasses import replace
 
-from store import sizes
+from store import sizes, tokens
 from store.context import scaling
-from store.context.cuts import GAP, LEAST, count_up_to, cut_call, cut_text, fair_share, is_far_over
-from store.context.steps import Origin, Step
+from store.context.cuts import GAP, LEAST, count_up_to, cut_call, cut_text, fair_share
+from store.context.steps import Origin, Step, framed
 from store.providers.media import fitting
 from store.providers.parts import (
     UNSHOWN,
-    Attachment,
     CallPart,
     FieldsPart,
+    FilePart,
     Part,
     ReasoningPart,
     ResultPart,
@@ -24,7 +24,6 @@ from store.providers.parts import (
     attachments_in,
     calls_in,
     essentials,
-    is_prefix_bound,
     text_of,
     words,
 )
@@ -32,6 +31,7 @@ from store.reasoning import without_reasoning
 
 # A result of up to this many tokens, such as "2 passed", is worth more than a note would save.
 _SMALL_RESULT = 40
+_RESULT_FRAMING = sizes.MESSAGE_TOKENS + sizes.TOOL_TOKENS
 
 
 def cleared_note(origin: Origin) -> str:
@@ -45,16 +45,30 @@ def short(step: Step, limit: int, call_limit: int) -> Step:
     """
     if step.tokens <= limit and not step.results and all(map(_is_wording, step.parts)):
         return step
-    source = _source(step)
+    source, parts = _source(step), step.parts
+    # Counting is slow, so what stays as it is keeps the count that it has.
+    size = step.tokens - sum([origin.tokens + _RESULT_FRAMING for origin in step.origins])
     if step.role == "user":
-        parts = _content(fitting.changed(step.parts, fitting.note), limit, source)
+        parts = _content(fitting.changed(parts, fitting.note), limit, source)
     else:
-        reply = _without_any_reasoning(step.parts)
-        parts = _reply(reply, call_limit if step.results else limit, source)
-    results = [*map(_cleared, step.results, step.origins)]
+        parts = _without_any_reasoning(parts)
+        if size > (reply_limit := call_limit if step.results else limit):
+            parts = _reply(parts, reply_limit, source)
     remarks = _content(fitting.changed(step.remarks, fitting.note), limit, "")
-    form = replace(step, parts=parts, results=results, remarks=remarks, cleared=True).recounted()
-    return form if form.tokens < step.tokens else step
+    if parts is not step.parts or remarks or len(step.origins) != len(step.messages) - 1:
+        size = framed(parts) + (framed(remarks) if remarks else 0)
+    results = []
+    for result, origin in zip(step.results, step.origins, strict=True):
+        if origin.tokens > _SMALL_RESULT:
+            note = cleared_note(origin)
+            results.append(ResultPart(result.id, (TextPart(note),), result.is_error))
+            size += _RESULT_FRAMING + tokens.count(note)
+        else:
+            results.append(result)
+            size += _RESULT_FRAMING + origin.tokens
+    if size >= step.tokens:
+        return step
+    return replace(step, parts=parts, results=results, remarks=remarks, tokens=size, cleared=True)
 
 
 def fitted(step: Step, limit: int, spared_seq: int | None = None) -> Step:
@@ -67,7 +81,7 @@ def fitted(step: Step, limit: int, spared_seq: int | None = None) -> Step:
     pieces = [origin.tokens for origin in step.origins]
     pieces += [count_up_to(call.arguments, limit) for call in calls_in(step.parts)]
     pieces += [count_up_to(words(parts), limit) for parts in (step.parts, step.remarks) if parts]
-    framing = sizes.MESSAGE_TOKENS * (1 + len(step.results)) + 28 * len(step.results)
+    framing = sizes.MESSAGE_TOKENS + 2 * _RESULT_FRAMING * len(step.results)
     share = max(fair_share(pieces, limit - framing), LEAST)
     while (form := _cut(step, share, spared_seq)).tokens > limit and share > LEAST:
         share = max(min(share * limit // form.tokens, share * 15 // 16), LEAST)
@@ -89,16 +103,6 @@ def without_tagged_reasoning(reply: Step) -> Step:
     return reply
 
 
-def has_bound_thinking(step: Step) -> bool:
-    return not step.plain and any(map(is_prefix_bound, step.parts))
-
-
-def without_thinking(step: Step) -> Step:
-    parts = essentials(step.parts)
-    saved = sizes.total(step.parts) - sizes.total(parts)
-    return replace(step, parts=parts, tokens=step.tokens - saved)
-
-
 def _is_wording(part: Part) -> bool:
     return isinstance(part, TextPart | FieldsPart)
 
@@ -109,12 +113,6 @@ def _source(step: Step) -> str:
 
 def _named(origin: Origin) -> str:
     return f"seq {origin.seq}, {origin.tokens} tokens"
-
-
-def _cleared(result: ResultPart, origin: Origin) -> ResultPart:
-    if origin.tokens <= _SMALL_RESULT:
-        return result
-    return ResultPart(result.id, (TextPart(cleared_note(origin)),), result.is_error)
 
 
 def _without_any_reasoning(reply: Sequence[Part]) -> Sequence[Part]:
@@ -182,6 +180,10 @@ def _content(parts: Sequence[Part], limit: int, source: str) -> Sequence[Part]:
 
 
 def _fits(parts: Sequence[Part], limit: int) -> bool:
-    """Without counting a text of megabytes to its end."""
-    texts = [text_of(part) for part in parts if isinstance(part, TextPart | Attachment)]
-    return not any(is_far_over(text, limit) for text in texts) and sizes.total(parts) <= limit
+    """Without counting a long text to its end."""
+    for part in parts:
+        is_text = isinstance(part, TextPart | FilePart) and part.text
+        limit -= count_up_to(text_of(part), limit) if is_text else sizes.part_tokens(part)
+        if limit < 0:
+            return False
+    return True

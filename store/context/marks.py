@@ -5,6 +5,7 @@ many turns and then jumps, and the provider's prompt cache hits in between. The 
 the log alone, so every process finds the same ones.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
@@ -40,16 +41,18 @@ def starts(steps: Sequence[Step], stride: int) -> Iterator[int]:
         yield candidate
 
 
-def whole_from(savings: Sequence[int], free: int, stride: int) -> int:
+def whole_from(savings: Sequence[int], free: int, stride: int, least: int) -> int:
     """The first step from which all can be whole in `free` more tokens.
 
-    `savings` are the tokens that each step's short form saves. The strides are measured in those.
+    `savings` are the tokens that each step's short form saves, and the strides are measured in
+    those. The mark is on the longest stride that spends at least `least` of the free tokens.
     """
     saved = [0, *accumulate(savings)]
     if saved[-1] <= free:
         return 0
-    stride = next((each for each in strides(stride) if each <= free), 1)
-    for index in range(1, len(saved)):
-        if saved[-1] - saved[index] <= free and saved[index] // stride > saved[index - 1] // stride:
+    first = min(bisect_left(saved, saved[-1] - free), len(savings))
+    for each in strides(stride):
+        index = bisect_left(saved, (saved[first - 1] // each + 1) * each)
+        if index < len(saved) and saved[-1] - saved[index] >= least:
             return index
-    return len(savings)
+    return first

@@ -56,8 +56,9 @@ class Step(Entry):
         return self.messages[0].seq
 
     def recounted(self) -> "Step":
-        beside = (_framed(parts) for parts in (self.results, self.remarks) if parts)
-        return replace(self, tokens=_framed(self.parts) + sum(beside))
+        results = sum([framed([result]) for result in self.results])
+        remarks = framed(self.remarks) if self.remarks else 0
+        return replace(self, tokens=framed(self.parts) + results + remarks)
 
 
 def entries(steps: Iterable[Step]) -> list[Entry]:
@@ -241,7 +242,7 @@ class _Arrangement:
         strays: list[Part] = []
         results = [part for part in step.parts if isinstance(part, ResultPart)]
         for result in results:
-            size = step.tokens if len(step.parts) == 1 else _framed([result])
+            size = step.tokens if len(step.parts) == 1 else framed([result])
             origin = Origin(step.seq, size - sizes.MESSAGE_TOKENS - sizes.TOOL_TOKENS)
             if answered := self._answer(result, origin):
                 caller = answered
@@ -259,9 +260,9 @@ class _Arrangement:
             caller.messages = [*caller.messages, *step.messages]
             caller.pinned |= step.pinned
             caller.remarks = [*caller.remarks, *rest]
-            caller.tokens += _framed(rest) if rest else 0
+            caller.tokens += framed(rest) if rest else 0
         elif rest:
-            self._steps.append(replace(step, role="user", parts=rest, tokens=_framed(rest)))
+            self._steps.append(replace(step, role="user", parts=rest, tokens=framed(rest)))
 
     def _answer(self, result: ResultPart, origin: Origin) -> Step | None:
         """Give a result to the nearest open call with its id, and say whose call that was."""
@@ -296,7 +297,7 @@ class _Arrangement:
                     result = ResultPart(id, (TextPart(INTERRUPTED),), is_error=True)
                 self._results[caller].append(result)
                 caller.origins = [*caller.origins, Origin(0, sizes.total(result.parts))]
-                caller.tokens += _framed([result])
+                caller.tokens += framed([result])
         for caller, results in self._results.items():
             caller.results = results
         busy_until = 0
@@ -308,5 +309,5 @@ class _Arrangement:
         return self._steps
 
 
-def _framed(parts: Iterable[Part]) -> int:
+def framed(parts: Iterable[Part]) -> int:
     return sizes.MESSAGE_TOKENS + sizes.total(parts)

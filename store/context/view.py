@@ -79,7 +79,7 @@ class Plan:
         request = self.request
         return providers.Target(
             self.system, request.tools, request.model, self.now, cache, alternate, request.max_bytes
-        )
+        )._replace(lasting=self.window.lasting)
 
     def render(self, format: str, *, cache: bool = False, alternate: bool = False) -> list[Any]:
         return providers.render(

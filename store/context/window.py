@@ -10,22 +10,20 @@ the two marks may stand, and `priorities` which steps are shown whatever their a
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from functools import partial
 from typing import NamedTuple
 
 from store import sizes, tokens
-from store.context import forms, marks
+from store.context import forms, marks, thinking
 from store.context.budget import Budget
 from store.context.labels import labelled
+from store.context.needs import Needs
 from store.context.priorities import NOTICE, Allotment, Priorities
 from store.context.steps import Step
 from store.errors import BudgetError
 from store.providers.parts import OPENING
 
-# The share of the room that the latest results keep. Past that, old steps are dropped instead.
-_LATEST_RESULTS = 1 / 5
 _ORDINARY_MESSAGE = 100  # tokens. However small the budget, no short form cuts such a message.
-_REPLIES_TRACED = 32
 
 
 class Stretch(NamedTuple):
@@ -50,6 +48,8 @@ class Window:
     # The replies from this index on were made from requests that began as this one does. So their
     # thinking can be sent back even if they have no fingerprint.
     replayable_from: int
+    # How many replies follow the second mark, and how many follow where it stood a request ago.
+    lasting: tuple[int, ...] = ()
 
     @property
     def has_summary(self) -> bool:
@@ -65,7 +65,7 @@ class _Limits(NamedTuple):
 
 def choose(stretch: Stretch, budget: Budget, summary: str | None = None) -> Window:
     try:
-        return _Choice(stretch, budget, summary).traced_window()
+        return _Choice(stretch, budget, summary).window()
     except BudgetError:
         if budget.ratio == 1:
             raise
@@ -81,36 +81,26 @@ class _Choice:
         self._uncut = _Limits(max(budget.room // 2, longest), max(budget.room // 2, longest))
         self._short_forms: dict[tuple[Step, _Limits], Step] = {}
 
-    def traced_window(self) -> Window:
-        """The window, and which of its replies saw the same one.
-
-        A reply that was stored without its context has no fingerprint. For those of the open
-        exchange, the window is chosen again as it was when they were made.
-        """
+    def window(self) -> Window:
         steps = self._stretch.steps
         window = self._window(steps)
-        if window.has_summary:  # which may have changed since
-            return window
-        shown, since, traced = window.steps, len(window.steps), 0
-        is_whole = window.lead is None and shown == steps
-        for back in range(1, len(shown) + 1):
-            step = shown[-back]
-            if step.opens or traced == _REPLIES_TRACED:
-                break
-            if not step.fingerprint and forms.has_bound_thinking(step):
-                if not (is_whole or self._was_sent(steps[:-back], window.lead, shown[:-back])):
-                    break
-                since, traced = len(shown) - back, traced + (not is_whole)
-        return window if since == len(shown) else replace(window, replayable_from=since)
+        if window.lead is None and window.steps == steps:  # so every earlier request was whole too
+            since = thinking.replayable_from(window.steps, None)
+        else:
+            since = thinking.replayable_from(window.steps, partial(self._began_alike, window))
+        return window if since == len(window.steps) else replace(window, replayable_from=since)
 
-    def _was_sent(self, steps: list[Step], lead: str | None, shown: list[Step]) -> bool:
-        if any(step.pinned for step in shown):  # nothing says since when
+    def _began_alike(self, window: Window, later: int) -> bool:
+        """Whether the window, chosen again without the `later` last steps, is this one's start."""
+        shown = window.steps[:-later]
+        # Nothing says since when there has been this summary, or a pin.
+        if window.has_summary or any(step.pinned for step in shown):
             return False
         try:
-            then = self._window(steps)
+            then = self._window(self._stretch.steps[:-later])
         except BudgetError:
             return False
-        return then.lead == lead and _outline(then.steps) == _outline(shown)
+        return then.lead == window.lead and _outline(then.steps) == _outline(shown)
 
     def _window(self, steps: list[Step]) -> Window:
         budget = self._budget
@@ -145,11 +135,11 @@ class _Choice:
         if self._may_show_all(steps):
             for limits in (self._uncut, self._cut):
                 if short := self._all_short(steps, allotment, limits, room):
-                    needs = _Needs(steps, short, allotment, self._budget)
+                    needs = Needs(steps, short, allotment, self._budget)
                     if needs.tokens(0) + _lead_tokens(None, steps) <= room:
                         return self._filled(steps, short, [*range(len(steps))], None, newest, room)
         short = self._all_short(steps, allotment, self._cut, None)
-        needs = _Needs(steps, short, allotment, self._budget)
+        needs = Needs(steps, short, allotment, self._budget)
         room -= self._budget.reserved_if_dropping
         start = self._start(steps, needs, room - _lead_tokens(allotment.lead, steps))
         shown = needs.shown(start)
@@ -174,7 +164,7 @@ class _Choice:
                 return []
         return found
 
-    def _start(self, steps: list[Step], needs: "_Needs", room: int) -> int:
+    def _start(self, steps: list[Step], needs: Needs, room: int) -> int:
         """The first mark that fits, on the longest stride that fills half of the budget."""
         budget, first, end = self._budget, self._stretch.first, len(steps)
         if budget.max_messages and needs.messages(first) > budget.max_messages:
@@ -208,15 +198,23 @@ class _Choice:
             run -= 1
         free = room - _lead_tokens(lead, chosen) - sum([step.tokens for step in chosen])
         savings = [steps[index].tokens - short[index].tokens for index in shown[run:]]
+        lasting: list[int] = []
         if any(savings):
-            whole = marks.whole_from(savings, free, self._budget.stride)
-            chosen[run + whole :] = [steps[index] for index in shown[run + whole :]]
-            free -= sum(savings[whole:])
+            mark = partial(marks.whole_from, stride=self._budget.stride, least=room // 12)
+            places = [run + mark(savings, free)]
+            replies = [n for n, step in enumerate(chosen) if step.role == "assistant"]
+            if replies and replies[-1] > run:
+                since = sum([step.tokens for step in chosen[replies[-1] :]])
+                places.append(run + mark(savings[: replies[-1] - run], free + since))
+            if places[0] > run or lead:
+                lasting = [sum(reply >= place for reply in replies) for place in places]
+            chosen[places[0] :] = [steps[index] for index in shown[places[0] :]]
+            free -= sum(savings[places[0] - run :])
         place = shown.index(newest)
         if chosen[place] is not steps[newest] and free > 0:
             chosen[place] = _grown(steps[newest], chosen[place], free, room)
-        chosen = _without_gaps_in_thinking([steps[index] for index in shown], chosen)
-        return self._finished(chosen, lead, self._start_seq(steps, shown))
+        chosen = thinking.without_gaps([steps[index] for index in shown], chosen)
+        return self._finished(chosen, lead, self._start_seq(steps, shown), tuple(lasting))
 
     def _start_seq(self, steps: list[Step], shown: list[int]) -> int:
         kept, first = set(shown), self._stretch.first
@@ -224,59 +222,12 @@ class _Choice:
         unread = 0 if self._stretch.complete else steps[first].seq - 1
         return max([unread, *dropped]) + 1
 
-    def _finished(self, steps: list[Step], lead: str | None, start_seq: int) -> Window:
+    def _finished(
+        self, steps: list[Step], lead: str | None, start_seq: int, lasting: tuple[int, ...] = ()
+    ) -> Window:
         shown = labelled(steps) if self._stretch.group else steps
         size = _lead_tokens(lead, shown) + sum([step.tokens for step in shown])
-        return Window(shown, lead, size, start_seq, len(shown))
-
-
-class _Needs:
-    """What a window takes, by the index of the step that it starts at."""
-
-    def __init__(
-        self, steps: list[Step], short: list[Step], allotment: Allotment, budget: Budget
-    ) -> None:
-        self._steps, self._short, self._required = steps, short, allotment.required
-        self._kept_whole = int(budget.room * _LATEST_RESULTS)
-        self._sizes = [0, *accumulate([step.tokens for step in short])]
-        self._counts = [0, *accumulate([len(step.messages) for step in steps])]
-        # A step of over half the room is seldom whole, so no room is kept for it.
-        savings = [
-            step.tokens - form.tokens if step.tokens <= budget.room // 2 else 0
-            for step, form in zip(steps, short, strict=True)
-        ]
-        self._savings = [0, *accumulate(savings)]
-        self._already_whole = sum(
-            form.tokens
-            for index, form in allotment.forms.items()
-            if index not in self._required or index == len(steps) - 1
-        )
-        self._questions = [*accumulate([i if s.opens else -1 for i, s in enumerate(steps)], max)]
-
-    def shown(self, start: int) -> list[int]:
-        return [*sorted(self._before(start)), *range(start, len(self._steps))]
-
-    def messages(self, start: int) -> int:
-        earlier = sum([len(self._steps[index].messages) for index in self._before(start)])
-        return earlier + self._counts[-1] - self._counts[start]
-
-    def short_tokens(self, start: int) -> int:
-        earlier = sum([self._short[index].tokens for index in self._before(start)])
-        return earlier + self._sizes[-1] - self._sizes[start]
-
-    def tokens(self, start: int) -> int:
-        """With room for the latest results to be whole."""
-        savings = self._savings[-1] - self._savings[start]
-        return self.short_tokens(start) + max(
-            min(savings, self._kept_whole - self._already_whole), 0
-        )
-
-    def _before(self, start: int) -> set[int]:
-        """The required steps, and the question of an exchange that starts before the window."""
-        found = {index for index in self._required if index < start}
-        if start < len(self._steps) and 0 <= self._questions[start] < start:
-            found.add(self._questions[start])
-        return found
+        return Window(shown, lead, size, start_seq, len(shown), lasting)
 
 
 def _grown(whole: Step, form: Step, free: int, room: int) -> Step:
@@ -289,19 +240,6 @@ def _grown(whole: Step, form: Step, free: int, room: int) -> Step:
     spared = last.seq if last.tokens <= room // 2 else None
     larger = forms.fitted(whole, form.tokens + free, spared)
     return larger if larger.tokens <= form.tokens + free else form
-
-
-def _without_gaps_in_thinking(wholes: list[Step], shown: list[Step]) -> list[Step]:
-    """If a step has lost its thinking, so do all before it: models refuse thinking with a gap."""
-    lost = False
-    for index in range(len(shown) - 1, -1, -1):
-        whole, form = wholes[index], shown[index]
-        if forms.has_bound_thinking(whole):
-            if not forms.has_bound_thinking(form):
-                lost = True
-            elif lost or form.pinned:
-                shown[index], lost = forms.without_thinking(form), True
-    return shown
 
 
 def _count(steps: Sequence[Step]) -> int:

@@ -65,6 +65,9 @@ class Target(NamedTuple):
     cache: bool = False
     alternate: bool = False
     max_bytes: int | None = None  # in place of the provider's own limit
+    # The latest replies will soon be shortened, so what precedes them is worth a cache marker of
+    # its own. Each number is how many replies follow such a part.
+    lasting: tuple[int, ...] = ()
 
 
 def system_text(system: str | list[Block]) -> str:

@@ -62,11 +62,15 @@ def with_valid_thinking(
         index for index, message in enumerate(messages) if any(map(is_thinking, message["content"]))
     ]
     run: set[int] = set()
+    longest = len(thinkers)
     for index, fingerprint in reversed(list(zip(thinkers, made_after, strict=True))):
         # A reply that was cut off while thinking is rejected too.
         is_whole = not is_thinking(messages[index]["content"][-1])
-        if is_whole and fingerprint in (prefixes[index], UNCHANGED):
+        digest, _, seen = (fingerprint or "").partition(":")
+        if is_whole and digest in (prefixes[index], UNCHANGED) and len(run) < longest:
             run.add(index)
+            if seen.isdecimal():  # thinking that its request had left out must not come back
+                longest = min(longest, len(run) + int(seen))
         elif run:
             break
     kept = (
@@ -76,14 +80,18 @@ def with_valid_thinking(
 
 
 def fingerprint(messages: Sequence[Block], target: Target, is_thinking: BlockTest) -> str:
-    """Of a whole request. If it ends with a reply, the caller added a prompt that we never saw."""
+    """Of a whole request: its digest, and how many of its messages hold thinking.
+
+    If it ends with a reply, the caller added a prompt that we never saw.
+    """
     # Only a paused server tool can go on from a reply.
     if not messages or (
         messages[-1]["role"] == "assistant"
         and not any(map(is_server_call, messages[-1]["content"]))
     ):
         return UNKNOWN
-    return [*fingerprints(target.system, target.tools, messages, is_thinking)][-1]
+    *_, digest = fingerprints(target.system, target.tools, messages, is_thinking)
+    return f"{digest}:{sum(any(map(is_thinking, each['content'])) for each in messages)}"
 
 
 def is_server_call(block: Block) -> bool:
@@ -126,6 +134,7 @@ def marker_places(
     """The message and block at the end of what the next request repeats: all but `skip` blocks.
 
     The cache looks only so far back, so after a burst the end of the last request is a place too.
+    So are the ends of the target's `lasting` parts.
     """
     last_reply, added = len(messages), 0
     while last_reply:
@@ -136,8 +145,12 @@ def marker_places(
     places = [_last_place(messages, skip, suits)]
     if added - skip >= _LOOKBACK:
         places.append(_last_place(messages[:last_reply], 0, suits))
+    if target.lasting:
+        replies = [n for n, message in enumerate(messages) if message["role"] == "assistant"]
+        ends = [replies[-count] for count in target.lasting if 0 < count <= len(replies)]
+        places += [_last_place(messages[:end], 0, suits) for end in ends]
     free = most - count_markers(target.system) - count_markers(target.tools)
-    return [place for place in places if place][: max(free, 0)]
+    return [place for place in dict.fromkeys(places) if place][: max(free, 0)]
 
 
 def _last_place(messages: Sequence[Block], skip: int, suits: BlockTest) -> tuple[int, int] | None:

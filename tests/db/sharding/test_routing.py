@@ -77,8 +77,13 @@ def test_every_statement_of_a_turn_binds_the_channels_id(postgres_url, statement
     seen = {table for table in SHARDED if any(table in sql for sql in ours)}
     assert seen >= {"history_channels", "history_messages", "history_turns", "history_tool_calls"}
     assert {sql: tables for sql in ours if (tables := unbound(sql))} == {}
-    # The other tables stay on the coordinator. On a cluster, `heads` reads the ratios apart.
-    local = Model.metadata.tables.keys() - {*SHARDED, "history_ratios"}
+    # The other tables stay on the coordinator. On a cluster, a context reads its three apart.
+    local = Model.metadata.tables.keys() - {
+        *SHARDED,
+        "history_ratios",
+        "history_preferences",
+        "history_person_facts",
+    }
     assert [sql for sql in ours if mentions(sql, local) and mentions(sql, SHARDED)] == []
 
 
