@@ -294,9 +294,16 @@ class HistoryStore:
         timestamps: str | tzinfo | bool | None = None,
         quote_replies: bool = False,
         note: str | None = None,
+        regenerate: Message | int | None = None,
     ) -> Context:
-        """What to send a model next: a valid request of at most `max_tokens`."""
+        """What to send a model next: a valid request of at most `max_tokens`.
+
+        With `regenerate`, a reply or its seq, this is the request that the reply got. A whole
+        reply that is stored with this context takes its place.
+        """
         key, bot = inputs.key(channel), self.scope.bot
+        if regenerate is not None:
+            lookup.seq_of(key, regenerate, "regenerate")
         request = Request(
             system=system,
             tools=tools,
@@ -311,6 +318,7 @@ class HistoryStore:
             timestamps=timestamps,
             quote_replies=quote_replies,
             note=note,
+            regenerate=regenerate,
         )
 
         def index_and_load(database: Database) -> Context:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from store import drafts, inputs
 from store.bot_scope import BotScope
-from store.context.view import Context, attach, check_context
+from store.context.view import Context, attach, check_context, old_reply_of
+from store.db.conversations import regenerating
 from store.db.engine.waiting import Pending
 from store.sizes import body_tokens
 from store.values import Id, Message, MessageDraft, ModelCall, ParsedMessage, Usage
@@ -54,6 +56,9 @@ class ReplyWriter:
                 turn.ratio_update = None  # our own count says nothing about the model's
             return [reply]
 
+        if old := old_reply_of(self.context):
+            replacing = partial(regenerating.replace, old=old)
+            return self.scope.append(self.key, [body], draft, replacing, turn)
         return self.scope.add_reply(self.key, body, draft, turn)
 
     def write_streamed(self, body: ParsedMessage, turn: ModelCall) -> Pending[Message]:

@@ -186,6 +186,15 @@ class ModelCall:
     response_id: str | None = None
 
 
+class OldReply(NamedTuple):
+    """A reply that is being regenerated."""
+
+    channel_id: int
+    seq: int
+    after_seq: int  # the last message that it saw
+    channel_last_seq: int  # when the new reply's context was made
+
+
 class ReplyBasis(NamedTuple):
     """The context that a reply was made from. The rows that it names may be gone by now."""
 

@@ -12,6 +12,7 @@ import json
 import logging
 import os
 import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -24,17 +25,25 @@ import uvicorn
 from fastapi import APIRouter, Body, Cookie, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
 
-from store import HistoryStore, InvalidInputError
+from store import HistoryError, HistoryStore, InvalidInputError, Message
 
 SYSTEM = "You are a helpful assistant."
 PAGE = 30
+ENDINGS = {
+    "length": "cut off at the length limit",
+    "refused": "refused",
+    "interrupted": "broken off",
+}
 
 api = APIRouter()
 
 
-def signed_in(person: Annotated[UUID, Cookie()]) -> UUID:
+def signed_in(person: Annotated[str, Cookie()] = "") -> UUID:
     """Each browser is a person. A real app would check a session here."""
-    return person
+    try:
+        return UUID(person)
+    except ValueError:
+        raise HTTPException(401, "You are signed out. Reload the page to start again.") from None
 
 
 Person = Annotated[UUID, Depends(signed_in)]
@@ -55,10 +64,78 @@ def the_store(request: Request) -> HistoryStore:
 History = Annotated[HistoryStore, Depends(the_store)]
 
 
+class Reply:
+    """A reply under way. It has a task of its own, so that another request can stop it."""
+
+    def __init__(self, app: FastAPI, key: str, replaces: Message | None = None) -> None:
+        self.state, self.key, self.is_stopped_by_user = app.state, key, False
+        self.lines: asyncio.Queue[dict[str, str] | None] = asyncio.Queue()
+        self.task = asyncio.create_task(self.write(replaces))
+        self.task.add_done_callback(self.finish)
+        self.state.replies[key] = self
+
+    async def write(self, replaces: Message | None) -> None:
+        history, model = self.state.history, self.state.settings.model
+        context = await history.context(self.key, system=SYSTEM, model=model, regenerate=replaces)
+        request = context.for_openai(alternate=True)
+        question = await history.get(self.key, seq=context.messages[-1].seq)
+        if question.text.strip() not in request[-1]["content"]:
+            await history.annotate(
+                question, {"note": "shortened to fit: the model saw only a part"}
+            )
+        call = self.state.client.chat.completions.create(
+            model=model, messages=request, stream=True, stream_options={"include_usage": True}
+        )
+        answer, sent = history.add_stream(self.key, call, context=context), 0
+        try:
+            async with answer:
+                async for _ in answer:
+                    self.lines.put_nowait({"text": answer.text[sent:]})
+                    sent = len(answer.text)
+        finally:
+            if self.is_stopped_by_user and answer.message:
+                await history.annotate(answer.message, {"note": "stopped"})
+
+    def finish(self, task: asyncio.Task[None]) -> None:
+        if self.state.replies.get(self.key) is self:
+            del self.state.replies[self.key]
+        if error := not task.cancelled() and task.exception():
+            logging.error("No reply: %r", error)
+            self.lines.put_nowait({"error": advice(error)})
+        self.lines.put_nowait(None)
+
+    async def stop(self, *, by_user: bool = False) -> None:
+        """Cancelling is all it takes: `add_stream` hangs up, and stores the text so far."""
+        self.is_stopped_by_user |= by_user
+        if not self.task.cancelling():
+            self.task.cancel()
+        await asyncio.wait([self.task])
+
+    async def relay(self) -> AsyncIterator[str]:
+        """Lines of JSON for the browser."""
+        try:
+            while line := await self.lines.get():
+                yield json.dumps(line) + "\n"
+        finally:  # it has ended, or the tab was closed
+            self.task.cancel()
+
+
+def advice(error: BaseException) -> str:
+    if isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError):
+        return "The model server refused this app's API key. Check OPENAI_API_KEY."
+    if isinstance(error, openai.BadRequestError | openai.NotFoundError):
+        return "The model server refused the request. Check --model, --base-url and the app's log."
+    return f"The reply failed ({type(error).__name__}). Try Regenerate."
+
+
 @api.get("/")
-async def page(person: Annotated[str | None, Cookie()] = None) -> FileResponse:
-    response = FileResponse(Path(__file__).with_suffix(".html"))
-    if not person:
+async def page(person: Annotated[str, Cookie()] = "") -> FileResponse:
+    response = FileResponse(
+        Path(__file__).with_suffix(".html"), headers={"Cache-Control": "no-store"}
+    )
+    try:
+        signed_in(person)
+    except HTTPException:
         year = 365 * 86_400
         response.set_cookie("person", str(uuid4()), max_age=year, httponly=True, samesite="lax")
     return response
@@ -74,19 +151,19 @@ async def sidebar(history: History, person: Person, after: str | None = None) ->
 @api.get("/chats/{chat}")
 async def messages(history: History, key: Chat, before: int | None = None) -> dict[str, Any]:
     found = await history.recent(key, PAGE, before=before)
-    shown = [{"role": m.role, "text": m.text, "stop_reason": m.stop_reason} for m in found]
+    shown = [{"seq": m.seq, "role": m.role, "text": m.text, "note": note(m)} for m in found]
     return {"messages": shown, "before": found[0].seq if len(found) == PAGE else None}
+
+
+def note(message: Message) -> str | None:
+    return (message.metadata or {}).get("note") or ENDINGS.get(message.stop_reason or "")
 
 
 @api.post("/chats/{chat}/stop")
 async def stop(request: Request, key: Chat) -> None:
-    """Cancelling is all it takes: `add_stream` hangs up on the model and stores the text so far.
-
-    Asking, regenerating and deleting do this first, since another tab may be receiving a reply.
-    """
-    if task := request.app.state.replies.pop(key, None):
-        task.cancel()
-        await asyncio.wait([task])
+    """Asking, regenerating and deleting do this too, since another tab may be receiving a reply."""
+    if reply := request.app.state.replies.get(key):
+        await reply.stop(by_user=True)
 
 
 @api.delete("/chats/{chat}", dependencies=[Depends(stop)])
@@ -95,14 +172,14 @@ async def delete(history: History, key: Chat) -> None:
 
 
 async def within_cap(request: Request, history: History, person: Person) -> None:
-    """A stopped reply or a local model may have no known cost, so replies are counted too."""
+    """A local model may have no known cost, so replies are counted too."""
     settings = request.app.state.settings
     spent = await history.stats(author_id=person, since=datetime.now(UTC) - timedelta(days=1))
     if spent.turns >= settings.daily_replies or (spent.cost_usd or 0) >= settings.daily_usd:
         raise HTTPException(429, "You have reached your daily limit. Please come back tomorrow.")
 
 
-@api.post("/chats/{chat}", dependencies=[Depends(within_cap), Depends(stop)])
+@api.post("/chats/{chat}", dependencies=[Depends(within_cap)])
 async def ask(
     request: Request,
     history: History,
@@ -110,60 +187,40 @@ async def ask(
     person: Person,
     text: Annotated[str, Body(embed=True)],
 ) -> StreamingResponse:
-    question = await history.add(key, text, author_id=person)
-    if question is None:
+    if not text.strip():
         raise HTTPException(400, "Please write something.")
-    if question.seq == 1:
+    await stop(request, key)
+    question = await history.add(key, text, author_id=person)
+    if question and question.seq == 1:
         await history.set_channel(key, owner_id=person, title=" ".join(text.split())[:60])
-    return StreamingResponse(relay(request.app, key))
+    return StreamingResponse(Reply(request.app, key).relay())
 
 
-@api.post("/chats/{chat}/regenerate", dependencies=[Depends(within_cap), Depends(stop)])
-async def regenerate(request: Request, history: History, key: Chat) -> StreamingResponse:
-    latest = await history.recent(key, 1)
-    if not latest:
-        raise HTTPException(404, "There is no such conversation.")
-    if latest[0].role == "assistant":  # or else the model failed, and there is no reply to hide
-        await history.rewind(key, latest[0])
-    return StreamingResponse(relay(request.app, key))
-
-
-async def relay(app: FastAPI, key: str) -> AsyncIterator[str]:
-    """Lines of JSON for the browser. The reply has a task of its own, so that it can be stopped."""
-    lines: asyncio.Queue[dict[str, str] | None] = asyncio.Queue()
-    task = app.state.replies[key] = asyncio.create_task(reply(app, key, lines))
-    task.add_done_callback(lambda _: lines.put_nowait(None))
-    try:
-        while line := await lines.get():
-            yield json.dumps(line) + "\n"
-    finally:  # it has ended, or the tab was closed
-        task.cancel()
-        if app.state.replies.get(key) is task:
-            del app.state.replies[key]
-
-
-async def reply(app: FastAPI, key: str, lines: asyncio.Queue[dict[str, str] | None]) -> None:
-    history, model = app.state.history, app.state.settings.model
-    try:
-        context = await history.context(key, system=SYSTEM, model=model)
-        stream = await app.state.client.chat.completions.create(
-            model=model,
-            messages=context.for_openai(alternate=True),
-            stream=True,
-            stream_options={"include_usage": True},
-        )
-        async with history.add_stream(key, stream, context=context) as answer:
-            sent = 0
-            async for _ in answer:
-                lines.put_nowait({"text": answer.text[sent:]})
-                sent = len(answer.text)
-    except Exception as error:
-        logging.exception("No reply")
-        lines.put_nowait({"error": f"The reply failed ({type(error).__name__}). Try Regenerate."})
+@api.post("/chats/{chat}/regenerate", dependencies=[Depends(within_cap)])
+async def regenerate(
+    request: Request, history: History, key: Chat, last: int | None = None
+) -> StreamingResponse:
+    """`last` is the seq of the last message that the tab shows."""
+    if last and key in request.app.state.replies:
+        raise HTTPException(409, "A reply is being written in another tab.")
+    await stop(request, key)
+    latest = next(iter(await history.recent(key, 1)), None)
+    if latest is None or last not in (None, latest.seq):
+        raise HTTPException(409, "This chat has changed in another tab. Here is how it is now.")
+    # If the model failed the first time, there is no reply to replace.
+    replaces = latest if latest.role == "assistant" else None
+    return StreamingResponse(Reply(request.app, key, replaces).relay())
 
 
 async def explain(_request: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"detail": str(error)}, 400)
+
+
+class Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """On Ctrl-C or SIGTERM, the replies under way are stored before the process ends."""
+        replies = self.config.app.state.replies.values()
+        await asyncio.gather(super().shutdown(sockets), *(reply.stop() for reply in replies))
 
 
 async def serve(settings: argparse.Namespace) -> None:
@@ -174,12 +231,13 @@ async def serve(settings: argparse.Namespace) -> None:
         HistoryStore(settings.db) as history,
         openai.AsyncOpenAI(base_url=settings.base_url, api_key=api_key) as client,
     ):
+        await history.channels(limit=1)  # so that a wrong --db fails now
         app.state.history, app.state.client = history, client
         app.state.settings, app.state.replies = settings, {}
         with socket.create_server(("127.0.0.1", settings.port)) as listener:
             print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
             config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
-            await uvicorn.Server(config).serve([listener])
+            await Server(config).serve([listener])
 
 
 if __name__ == "__main__":
@@ -190,5 +248,10 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--daily-usd", type=float, default=0.50, help="the cap for each person")
     parser.add_argument("--daily-replies", type=int, default=200, help="likewise")
-    with suppress(KeyboardInterrupt):
-        asyncio.run(serve(parser.parse_args()))
+    try:
+        with suppress(KeyboardInterrupt):
+            asyncio.run(serve(parser.parse_args()))
+    except HistoryError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(f"Cannot listen: {error.strerror}. Choose another port with --port.")

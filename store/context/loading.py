@@ -19,6 +19,7 @@ from store.context.reading import Reader
 from store.context.request import Request
 from store.context.view import Context, Plan, context_of
 from store.context.window import Window
+from store.db.conversations import regenerating
 from store.db.directory import find_channel
 from store.db.memory import pages
 from store.db.messages import media
@@ -29,6 +30,9 @@ from store.providers.families import without_release_date
 
 
 def load(conn: Connection, bot: str, key: str, request: Request) -> Context:
+    if request.regenerate is not None:
+        old = request.old_reply = regenerating.old_reply(conn, bot, key, request.regenerate)
+        request.before = old.after_seq + 1
     reader = Reader(conn, bot, key, request)
     plan = planned(conn, reader, key, request)
     page, shown = reader.page, {m.seq for step in plan.window.steps for m in step.messages}

@@ -8,7 +8,7 @@ from typing import Any
 from store import inputs, providers
 from store.errors import InvalidInputError
 from store.search.questions import Meaning
-from store.values import Message
+from store.values import Message, OldReply
 
 
 @dataclass(slots=True)
@@ -30,6 +30,8 @@ class Request:
     note: str | None = None
     meaning: Meaning | None = None  # of the question in `recall`, if the store has an embedder
     before: int | None = None  # a seq. The context is as if the log ended just before it.
+    regenerate: Message | int | None = None  # a reply or its seq. Loading sets the next field.
+    old_reply: OldReply | None = None
     keeps_reasoning: bool = False  # whether earlier replies keep their `<think>` text
 
     def __post_init__(self) -> None:

@@ -24,7 +24,16 @@ from store.providers.ollama.render import OllamaMessage
 from store.providers.openai_chat.render import ChatMessage
 from store.providers.openai_responses.render import ResponsesItem
 from store.providers.parts import Attachment, OpaquePart, Part, is_prefix_bound, nested
-from store.values import Block, Message, MessageDraft, ModelCall, ParsedMessage, Ratio, ReplyBasis
+from store.values import (
+    Block,
+    Message,
+    MessageDraft,
+    ModelCall,
+    OldReply,
+    ParsedMessage,
+    Ratio,
+    ReplyBasis,
+)
 
 
 @dataclass(slots=True)
@@ -157,6 +166,11 @@ def request_of(context: Context) -> Request:
 def model_of(context: object) -> str | None:
     """The model that a context was asked for, if it was."""
     return context._plan.request.model if isinstance(context, Context) else None
+
+
+def old_reply_of(context: Context | None) -> OldReply | None:
+    """The reply that a context was made to regenerate, if it was."""
+    return context._plan.request.old_reply if context else None
 
 
 def check_context(context: object, channel: str) -> None:

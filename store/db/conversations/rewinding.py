@@ -14,11 +14,16 @@ def rewind(conn: Connection, bot: str, key: str, target: lookup.Target) -> int:
     channel, row = lookup.locate(conn, bot, key, target, lock=True)
     if channel is None or row is None:
         return 0
-    hide = messages.update().values(rewound=True).filter_by(channel_id=channel.id, rewound=None)
-    count = conn.execute(hide.where(messages.c.seq >= max(row.seq, channel.reset_seq + 1))).rowcount
-    conn.execute(channels.update().filter_by(id=channel.id).values(rewound_seq=channel.last_seq))
-    summaries.withdraw(conn, channel.id, row.seq)
-    return count
+    return hide(conn, channel.id, max(row.seq, channel.reset_seq + 1), channel.last_seq)
+
+
+def hide(conn: Connection, channel_id: int, first: int, last: int) -> int:
+    """Hide the messages from seq `first` to `last` of a locked channel, and say how many."""
+    visible = messages.update().filter_by(channel_id=channel_id, rewound=None)
+    hidden = conn.execute(visible.where(messages.c.seq.between(first, last)), {"rewound": True})
+    conn.execute(channels.update().filter_by(id=channel_id).values(rewound_seq=last))
+    summaries.withdraw(conn, channel_id, first)
+    return hidden.rowcount
 
 
 def rewound_seqs(conn: Connection, channel: ChannelState) -> set[int]:
