@@ -37,6 +37,7 @@ START_EMPTY = {
     "test_a_connection_to_another_database_is_refused",
     "test_a_database_with_nothing_to_import_says_what_it_is",
     "test_a_process_killed_in_a_migration_leaves_the_store_usable",
+    "test_an_upgrade_keeps_grants_and_an_analysts_own_views",
     "test_a_stored_database_opens_whole_and_takes_writes",
     "test_an_upgrade_that_is_killed_leaves_the_old_database_whole",
     "test_migrate_creates_the_schema",

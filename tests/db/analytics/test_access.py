@@ -3,17 +3,19 @@
 import json
 import sqlite3
 import tempfile
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
-from store import SyncHistoryStore, transfer
+from store import HistoryStore, SyncHistoryStore, transfer
 from store.db.analytics import access
 from tests.support import postgres as pg
 from tests.support import programs
 from tests.support.documented_sql import QUESTIONS, blocks
+from tests.support.stored import restore
 from tests.support.viewer import get, serving
 
 COMMANDS = [
@@ -48,6 +50,21 @@ def test_the_documented_roles_read_and_cannot_write(postgres_url, command, tmp_p
             assert get(address("/search", q="kettle")).text.count("<mark>") == 2
         assert len(pg.query(theirs, QUESTIONS["What is held on one person?"])) == 2
         assert "permission denied" in command("--db", theirs, "add", "dm", "hi").stderr
+
+
+async def test_an_upgrade_keeps_grants_and_an_analysts_own_views(postgres_url):
+    await restore("0006", "postgresql", postgres_url)
+    pg.query(postgres_url, "CREATE VIEW mine AS SELECT person, text FROM history_log")
+    views = ["mine", *access.VIEWS]
+    grants = blocks("pgsql")[0].replace("history_facts", "mine")
+    with pg.role(postgres_url, grants) as theirs:
+        before = [pg.query(theirs, f"SELECT * FROM {view}") for view in views]
+        async with HistoryStore(postgres_url) as history:
+            await history.channels()
+        after = [pg.query(theirs, f"SELECT * FROM {view}") for view in views]
+        assert pg.query(theirs, "SELECT COUNT(question_seq) > 0 FROM history_usage") == [(True,)]
+    for old, new in zip(before, after, strict=True):  # new columns come last
+        assert Counter(old) == Counter(row[: len(old[0])] for row in new)
 
 
 AS_A_READER = """
