@@ -114,6 +114,7 @@ def _plan(conn: Connection, reader: Reader, key: str, request: Request) -> Plan:
         known=known,
         budget=budget,
         window=window,
+        latest=[stored.message for stored in page.log] if page else [],
         summary_seq=summary.last_seq if summary and window.has_summary else None,
     )
 

@@ -64,13 +64,16 @@ class Reader:
         self._unread: set[int] = set()
         if not (page := self.page):
             return
-        pinned_calls = []
+        pinned_calls, question = [], None
         for index, stored in enumerate(page.log):
             message = stored.message
+            if message.role == "assistant":
+                question = message.question_seq
             if stored.answers and not message.text:
                 self._unread.add(message.seq)
                 note = forms.cleared_note(Origin(message.seq, message.tokens - TOOL_TOKENS))
-                page.log[index] = stored._replace(message=replace(message, text=note, content=note))
+                message = replace(message, text=note, content=note, question_seq=question)
+                page.log[index] = stored._replace(message=message)
             elif message.pinned and message.role != "user" and message.format:
                 pinned_calls.append(message.seq)
         if pinned_calls and page.earlier:  # a call and its results are shown together

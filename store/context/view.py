@@ -48,6 +48,7 @@ class Plan:
     known: ratios.TokenRatios
     budget: Budget
     window: Window
+    latest: list[Message]  # the channel's, whether they are shown or not
     summary_seq: int | None  # the last seq that the summary covers, if one is shown
     passages: list[str] = field(default_factory=list)  # facts and recalled messages
     # Some stored blocks expire. A context goes by one moment, so that it always renders the same.
@@ -187,7 +188,7 @@ def attach(context: Context, draft: MessageDraft) -> None:
     draft.basis = ReplyBasis(
         channel_id=plan.channel_id,
         last_seq=plan.last_seq,
-        question_seq=questions.asked_in(context.messages),
+        question_seq=questions.asked_in(plan.latest),
         newest_seq=max(seqs, default=None),
         made_at=plan.now,
         first_seq=min(seqs, default=None),

@@ -95,6 +95,17 @@ async def test_a_correction_in_mid_task_drops_neither_the_task_nor_the_latest_st
     assert "Use lower case, please." in request
 
 
+@pytest.mark.parametrize("later", [1, 30])
+async def test_a_run_keeps_its_question_past_a_huge_result_and_long_interruptions(history, later):
+    task = await history.add("c", "The task")
+    await history.add_messages("c", step(1, filler(90_000)))
+    await history.add_messages("c", [{"role": "user", "content": filler(900)}] * later)
+    context, request = await sent(history)
+    assert "The task" in request
+    reply = await history.add_response("c", anthropic_reply("Done."), context=context)
+    assert reply.question_seq == task.seq
+
+
 async def test_an_instruction_and_findings_outlive_the_contents_of_files(history):
     await history.add("c", "Never touch setup.py")
     await history.add("c", "Understood.", role="assistant")

@@ -434,9 +434,9 @@ def _messages(dialect: str, top: ColumnElement[int] | None) -> Select[Any]:
     changed = {
         "text": case(*texts, else_=messages.c.text),
         "blocks": case((is_abridged, null()), else_=messages.c.blocks),
-        # SQLite would pass through all of a long text to reach this column.
-        "question_seq": case((is_abridged, null()), else_=messages.c.question_seq),
     }
+    if top is not None:  # SQLite would pass through all of a long text to reach this column
+        changed["question_seq"] = case((is_stale, null()), else_=messages.c.question_seq)
     columns = [changed.get(name, column) for name, column in MESSAGES.selected_columns.items()]
     return MESSAGES.with_only_columns(
         *columns,
