@@ -26,6 +26,7 @@ def context(
     max_chars: Annotated[int | None, typer.Option(min=1, help="Cut each to this length.")] = None,
     system: Annotated[str | None, typer.Option(help="In place of the stored prompt.")] = None,
     model: Annotated[str | None, typer.Option(help="Allow for this model's counting.")] = None,
+    family: Annotated[str | None, typer.Option(help="Whose rules apply, for an alias.")] = None,
     recall: Annotated[str | None, typer.Option(help="Recall what bears on this question.")] = None,
     for_author: Annotated[str | None, typer.Option(help="Apply this id's preferences.")] = None,
     timestamps: Annotated[
@@ -49,6 +50,7 @@ def context(
         channel,
         system=system,
         model=model,
+        family=family,
         max_tokens=max_tokens,
         max_messages=max_messages,
         max_chars=max_chars,

@@ -37,7 +37,7 @@ def worth_reading(holders: Mapping[Step, list[Reference]], request: Request) -> 
     """The newest attachments, up to what a request for this model could hold through any API."""
     if not request.media:
         return set()
-    limits = widest_media(request.model)
+    limits = widest_media(request.rules_name)
     most_bytes = request.max_bytes or limits.request_bytes
     shown: list[Facts] = []
     weights: list[tuple[int, int]] = []

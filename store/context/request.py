@@ -1,12 +1,13 @@
 """What a caller asks of a context."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any
 
 from store import inputs, providers
 from store.errors import InvalidInputError
+from store.providers.families import name_for_rules
 from store.search.questions import Meaning
 from store.values import Message, OldReply
 
@@ -18,6 +19,7 @@ class Request:
     system: Any = None
     tools: Any = None
     model: str | None = None
+    family: str | None = None
     max_tokens: int = 8000
     max_messages: int | None = None
     max_chars: int | None = None
@@ -33,11 +35,13 @@ class Request:
     regenerate: Message | int | None = None  # a reply or its seq. Loading sets the next field.
     old_reply: OldReply | None = None
     keeps_reasoning: bool = False  # whether earlier replies keep their `<think>` text
+    rules_name: str | None = field(init=False)  # the name by which the rules are looked up
 
     def __post_init__(self) -> None:
         self.system = providers.read_system(self.system)
         self.tools = providers.read_tools(self.tools)
         self.model = inputs.optional_id(self.model, "model")
+        self.rules_name = name_for_rules(self.model, inputs.optional_id(self.family, "family"))
         self.max_tokens = inputs.count(self.max_tokens, "max_tokens", 1)
         self.max_messages = inputs.optional_count(self.max_messages, "max_messages", 1)
         self.max_chars = inputs.optional_count(self.max_chars, "max_chars", 1)

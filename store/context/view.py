@@ -88,7 +88,13 @@ class Plan:
     def target(self, *, cache: bool = False, alternate: bool = False) -> providers.Target:
         request = self.request
         return providers.Target(
-            self.system, request.tools, request.model, self.now, cache, alternate, request.max_bytes
+            self.system,
+            request.tools,
+            request.rules_name,
+            self.now,
+            cache,
+            alternate,
+            request.max_bytes,
         )._replace(lasting=self.window.lasting)
 
     def render(self, format: str, *, cache: bool = False, alternate: bool = False) -> list[Any]:
@@ -156,12 +162,18 @@ def slow_part(context: Context) -> Callable[[], object] | None:
     plan = context._plan
     if not plan.has_media:
         return None
-    limits = providers.likely_media(plan.request.model)[0]
+    limits = providers.likely_media(plan.request.rules_name)[0]
     return lambda: fitting.fitted(plan.entries(), limits, plan.target())
 
 
 def request_of(context: Context) -> Request:
     return context._plan.request
+
+
+def unmerged_items(context: Context) -> list[Any]:
+    """As `for_responses`, for a framework that expects its own items back one by one."""
+    plan = context._plan
+    return providers.render("responses", plan.entries(), plan.target()._replace(keeps_turns=True))
 
 
 def model_of(context: object) -> str | None:

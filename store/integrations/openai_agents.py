@@ -6,6 +6,7 @@ from typing import Any, cast
 from sqlalchemy import Connection
 
 from store import drafts, inputs, providers
+from store.context.view import unmerged_items
 from store.db.directory import find_channel
 from store.db.messages import changes, late, tail, turns
 from store.errors import InvalidInputError, MissingExtraError
@@ -59,7 +60,7 @@ class HistorySession:
         if self._max_tokens:
             window = await history.context(self.session_id, max_tokens=self._max_tokens)
             if limit is None:
-                return _typed(window.for_responses())
+                return _typed(unmerged_items(window))
             # The SDK asks for a tail to compare it with what it added, so that stays exact.
             limit = min(limit, len(window.messages))
         count = inputs.MAX_COUNT if limit is None else min(max(limit, 0), inputs.MAX_COUNT)
@@ -71,7 +72,7 @@ class HistorySession:
         ):
             return [item for message in messages for item in _items(message)]
         window = await history.context(self.session_id, max_tokens=self._max_tokens or _NO_BUDGET)
-        return _typed(window.for_responses()[-count:])
+        return _typed(unmerged_items(window)[-count:])
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Store the items, all or none."""

@@ -65,6 +65,7 @@ class Target(NamedTuple):
     cache: bool = False
     alternate: bool = False
     max_bytes: int | None = None  # in place of the provider's own limit
+    keeps_turns: bool = False  # whether to merge no messages, and add no opening, for any model
     # The latest replies will soon be shortened, so what precedes them is worth a cache marker of
     # its own. Each number is how many replies follow such a part.
     lasting: tuple[int, ...] = ()

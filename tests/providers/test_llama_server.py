@@ -5,6 +5,7 @@ import openai
 import pytest
 
 from tests.support import llama
+from tests.support.model_server import anthropic_reply, gemini_reply, text, thinking
 
 pytestmark = pytest.mark.slow
 
@@ -57,7 +58,8 @@ class Messages:
 
 @pytest.fixture(scope="module")
 def server(llama_model):
-    with llama.LlamaServer(llama_model) as server:
+    """Under a name that has a list price, as people do for programs that insist on one."""
+    with llama.LlamaServer(llama_model, alias="gpt-4o") as server:
         yield server
 
 
@@ -117,3 +119,52 @@ def test_a_regenerated_reply_gets_the_request_that_the_first_got(sync, api):
     assert api.sent == sent
     assert second.usage.cache_read_tokens >= first.usage.input_tokens - 1
     assert [m.text for m in sync.recent("c")][2:] == ["Tell me a story.", llama.STORY]
+
+
+def test_a_stream_has_the_servers_counts_and_no_hosts_price(sync, api, sql):
+    sync.add("c", "Tell me a story.", dm=True)
+    whole = turn(sync, api)
+    sync.rewind("c", whole)
+    streamed = streamed_turn(sync, api)
+    given, _, made = counts(whole)
+    assert (streamed.text, counts(streamed)) == (llama.STORY, (given, given - 1, made))
+    assert not streamed.usage.estimated
+    assert sql("select provider, cost_usd from history_usage") == [("llama.cpp", None)] * 2
+
+
+def test_a_stopped_stream_is_counted_and_the_chat_goes_on(sync, api, sql):
+    sync.add("c", "Tell me a story about a cat that lives by the sea. " * 10, dm=True)
+    context = sync.context("c", system=SYSTEM)
+    with sync.add_stream("c", api.ask(context, stream=True), context=context) as reply:
+        next(event for event in reply if "upon" in reply.text)
+    stopped = reply.message
+    assert (stopped.text, stopped.stop_reason) == ("Once upon", "interrupted")
+    assert stopped.usage.estimated
+    real, _, _ = api.counts(api.ask(context).usage)
+    assert stopped.usage.input_tokens == pytest.approx(real, rel=0.25)
+    assert sql("select provider, cost_usd from history_usage") == [("llama.cpp", None)]
+    sync.add("c", "Go on.")
+    assert turn(sync, api).text == llama.STORY
+    assert "Once upon" in str(api.sent)
+
+
+def test_other_providers_replies_are_accepted(sync, api):
+    for reply in anthropic_reply([thinking("seal"), text("One.")]), gemini_reply("Two."):
+        sync.add("c", "Count.", dm=True)
+        sync.add_response("c", reply)
+    sync.add("c", "Three.", role="assistant")
+    sync.add("c", "Thanks.")
+    assert turn(sync, api).text == llama.STORY
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_a_long_group_chat_gets_most_of_its_input_from_the_cache(sync, api):
+    replies = []
+    for n in range(60):
+        for author in ("Ann", "Bob", "Cy")[: n % 3 + 1]:
+            sync.add("c", f"This is line {n}, and I have a little more to say.", author=author)
+        context = sync.context("c", system=SYSTEM, max_tokens=1500)
+        replies.append(sync.add_response("c", api.ask(context), context=context).usage)
+    assert context.dropped > len(context.messages)  # so the window has moved several times
+    cached = sum(usage.cache_read_tokens for usage in replies)
+    assert cached >= 0.8 * sum(usage.input_tokens for usage in replies)

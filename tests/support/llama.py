@@ -149,7 +149,10 @@ class LlamaServer:
 
     def __enter__(self):
         self._log = tempfile.TemporaryFile("w+")
-        self._process = subprocess.Popen(self._command, stdout=self._log, stderr=self._log)
+        debug = os.environ | {"LLAMA_SERVER_SLOTS_DEBUG": "1"}  # for `prompt_through`
+        self._process = subprocess.Popen(
+            self._command, env=debug, stdout=self._log, stderr=self._log
+        )
         deadline = time.monotonic() + 120
         while self._process.poll() is None and time.monotonic() < deadline:
             try:
@@ -170,6 +173,11 @@ class LlamaServer:
     def prompt(self, messages, **fields):
         """The text that the model would be given for a Chat Completions request."""
         return self._call("/apply-template", {"messages": messages} | fields)["prompt"]
+
+    def prompt_through(self, path, **fields):
+        """The same for another API, which has no dry run."""
+        self._call(path, {"max_tokens": 1, "max_output_tokens": 1} | fields)
+        return self._call("/slots")[0]["prompt"]
 
     def _call(self, path, body=None):
         data = body and json.dumps(body).encode()

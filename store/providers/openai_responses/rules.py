@@ -27,8 +27,11 @@ RULES = RuleTable(
     models=[
         (FAMILIES["gpt-4"], {"reasoning": False}),
         *templates.TEMPLATES,
+        # llama-server joins a reply's text to the calls that follow it, unless a user speaks first.
+        (any_of("llama", "gpt-oss"), {"alternate": True}),
         templates.UNKNOWN_MODEL,
     ],
+    unnamed=templates.SAFE_SHAPE,
     media=[
         (any_of("gpt", "gpt-4"), {"file_types": PDFS | OFFICE | {SLIDES}}),
         (r"gpt-3\.5|gpt-oss|o[13]-mini", TEXT_ONLY),

@@ -41,6 +41,8 @@ def prepared(
     rules = rules_for(provider.rules, target.model, guessed=guessed)
     if target.alternate:
         rules = replace(rules, alternate=True, user_first=True, after_results=())
+    elif target.keeps_turns:
+        rules = replace(rules, alternate=False, user_first=False)
     return provider, repaired(entries, provider.stored, target, rules), target, rules
 
 
