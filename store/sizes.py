@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import assert_never
 
 from store import tokens
-from store.providers import opaque, parts_of, system_text
+from store.providers import opaque, system_text
 from store.providers.media.tokens import IMAGE_TOKENS, attachment_tokens
 from store.providers.parts import (
     CallPart,
@@ -37,7 +37,7 @@ NOTE_TOKENS = 14
 def body_tokens(body: ParsedMessage) -> int:
     if body.blocks is None:
         return tokens.count(body.text)
-    return total(parts_of(body.blocks, body.format))
+    return total(body.parts)
 
 
 def total(parts: Iterable[Part]) -> int:

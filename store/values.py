@@ -155,6 +155,7 @@ class ParsedMessage(NamedTuple):
     format: str | None = None
     calls: tuple[ParsedCall, ...] = ()
     results: tuple[ParsedResult, ...] = ()
+    parts: Sequence[Any] = ()  # what its blocks were parsed into
 
 
 class Ratio(NamedTuple):

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -30,7 +30,6 @@ from store.values import (
     MessageDraft,
     ModelCall,
     OldReply,
-    ParsedMessage,
     Ratio,
     ReplyBasis,
 )
@@ -54,6 +53,7 @@ class Plan:
     # Some stored blocks expire. A context goes by one moment, so that it always renders the same.
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     has_media: bool = False
+    rendered: dict[str, list[Block]] = field(default_factory=dict, init=False)  # by format
 
     @property
     def tokens(self) -> int:
@@ -98,9 +98,12 @@ class Plan:
         )._replace(lasting=self.window.lasting)
 
     def render(self, format: str, *, cache: bool = False, alternate: bool = False) -> list[Any]:
-        return providers.render(
-            format, self.entries(), self.target(cache=cache, alternate=alternate)
-        )
+        target = self.target(cache=cache, alternate=alternate)
+        return providers.render(format, self.entries(), target, self.rendered)
+
+    def request_in(self, format: str) -> list[Block]:
+        """The request as the caller got it, so that storing its reply need not render it again."""
+        return self.rendered.get(format) or self.render(format)
 
 
 @dataclass(frozen=True)
@@ -212,9 +215,9 @@ def attach(context: Context, draft: MessageDraft) -> None:
     )
     if draft.turn and draft.turn.latency_ms is None and draft.at:
         draft.turn.latency_ms = max(round((draft.at - plan.now).total_seconds() * 1000), 0)
-    reply = _parts(draft.body)
+    reply = draft.body.parts
     if thinking := next((part for part in reply if is_prefix_bound(part)), None):
-        draft.fingerprint = providers.fingerprint(thinking, plan.entries(), plan.target())
+        draft.fingerprint = providers.fingerprint(thinking, plan.request_in, plan.target())
     model = draft.turn and (plan.request.model or draft.turn.usage.model)
     if draft.turn and model and (report := _ratio(plan, model, reply, draft.turn)):
         draft.turn.ratio_update = ratios.learn(plan.known, report, is_full=context.dropped > 0)
@@ -224,11 +227,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def _parts(body: ParsedMessage) -> list[Part]:
-    return providers.parts_of(body.blocks, body.format) if body.blocks else []
-
-
-def _ratio(plan: Plan, model: str, reply: list[Part], turn: ModelCall) -> Ratio | None:
+def _ratio(plan: Plan, model: str, reply: Sequence[Part], turn: ModelCall) -> Ratio | None:
     shown = plan.window.steps
     sent = [p for s in shown if not s.plain for p in (*s.parts, *s.results, *s.remarks)]
     if (
@@ -241,9 +240,9 @@ def _ratio(plan: Plan, model: str, reply: list[Part], turn: ModelCall) -> Ratio 
     ):
         return None
     counted = plan.tokens
-    if thinking := sizes.total(part for part in sent if is_prefix_bound(part)):
-        replayed = providers.replayed_thinking(turn, plan.entries(), plan.target())
-        counted -= thinking - sizes.total(replayed)
+    if thinking := [part for part in sent if is_prefix_bound(part)]:
+        replayed = providers.replayed_thinking(turn, thinking[-1], plan.request_in)
+        counted -= sizes.total(thinking) - sizes.total(replayed)
     return ratios.observed(model, turn.usage.input_tokens, counted)
 
 

@@ -156,7 +156,7 @@ def _body(item: TResponseInputItem) -> ParsedMessage:
     [body] = providers.read_messages([block])
     if block == {"role": body.role, "content": body.text}:
         return body
-    return body._replace(blocks=[block], format=FORMAT)
+    return body._replace(blocks=[block], format=FORMAT, parts=providers.parts_of([block], FORMAT))
 
 
 def _is_item(message: Message, format: str | None) -> bool:

@@ -57,9 +57,8 @@ def is_blank(body: ParsedMessage) -> bool:
     """Whether there is nothing to store. An empty tool result still answers its call."""
     if body.text and not body.text.isspace():
         return False
-    said = parts_of(body.blocks or [], body.format)
     return all(
-        parts.is_blank(part) or isinstance(part, FieldsPart | ReasoningPart) for part in said
+        parts.is_blank(part) or isinstance(part, FieldsPart | ReasoningPart) for part in body.parts
     )
 
 
@@ -390,4 +389,4 @@ def _body(message: RawMessage) -> ParsedMessage:
         for inner in inner_parts(part)
     ):
         raise InvalidInputError("A tool result can hold only text and attachments.")
-    return ParsedMessage(role, parts.words(said), blocks, format, calls, results)
+    return ParsedMessage(role, parts.words(said), blocks, format, calls, results, said)

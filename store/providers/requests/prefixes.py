@@ -32,7 +32,7 @@ def fingerprints(
     digest = hashlib.sha256(_canonical([system or None, tools or None]))
     for message in messages:
         yield digest.hexdigest()[:32]
-        if content := _without_thinking(message, is_thinking)["content"]:
+        if content := [b for b in message["content"] if not (is_thinking(b) or "cachePoint" in b)]:
             digest.update(_canonical(content) + message["role"].encode())
     yield digest.hexdigest()[:32]
 

@@ -1,6 +1,6 @@
 """From a window's entries to the messages of a request."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -9,18 +9,24 @@ from store.providers import registry
 from store.providers.entries import Entry, Target
 from store.providers.families import model_family
 from store.providers.interface import Provider
-from store.providers.parts import Part, ThinkingPart, is_prefix_bound
+from store.providers.parts import Part, ThinkingPart
 from store.providers.requests import prefixes
 from store.providers.requests.repairs import repaired
 from store.providers.requests.rules import MediaLimits, Rules, rules_for, serves
 from store.values import Block, ModelCall
 
 
-def render(name: str, entries: Sequence[Entry], target: Target) -> list[Block]:
+def render(
+    name: str, entries: Sequence[Entry], target: Target, kept: dict[str, list[Block]] | None = None
+) -> list[Block]:
+    """The caller may change the result. If that takes a copy, the original goes into `kept`."""
     provider, entries, target, rules = prepared(name, entries, target)
     messages = provider.render(entries, target, rules)
-    # Stored blocks are shared with the context, and a caller may change what it is given.
-    return messages if all(entry.plain for entry in entries) else [*map(_copied, messages)]
+    if all(entry.plain for entry in entries):
+        return messages
+    if kept is not None:
+        kept[name] = messages
+    return [*map(_copied, messages)]  # stored blocks are shared with the context
 
 
 def _copied(value: Any) -> Any:
@@ -56,21 +62,20 @@ def _last_model(entries: Sequence[Entry], provider: Provider) -> str | None:
     return None
 
 
-def fingerprint(thinking: Part, entries: Sequence[Entry], target: Target) -> str:
+def fingerprint(thinking: Part, request_in: Callable[[str], list[Block]], target: Target) -> str:
     """Of the request that a reply with this bound thinking was made from."""
     provider = registry.provider(thinking.format)
-    return prefixes.fingerprint(
-        render(provider.name, entries, target), target, provider.is_thinking
-    )
+    return prefixes.fingerprint(request_in(provider.name), target, provider.is_thinking)
 
 
-def replayed_thinking(turn: ModelCall, entries: Sequence[Entry], target: Target) -> list[Part]:
-    """The bound thinking that was in the request for this turn."""
-    *_, last = (part for entry in entries for part in entry.parts if is_prefix_bound(part))
+def replayed_thinking(
+    turn: ModelCall, last: Part, request_in: Callable[[str], list[Block]]
+) -> list[Part]:
+    """The bound thinking that was in the request for this turn. `last` is the window's last."""
     provider = registry.provider(last.format)
     if turn.provider != provider.host and model_family(turn.usage.model) != "claude":
         return []
-    blocks = [block for each in render(provider.name, entries, target) for block in each["content"]]
+    blocks = [block for each in request_in(provider.name) for block in each["content"]]
     return [ThinkingPart(raw=block) for block in blocks if provider.is_thinking(block)]
 
 
