@@ -34,7 +34,7 @@ def starts(steps: Sequence[Step], stride: int) -> Iterator[int]:
             if candidate is not None:
                 yield candidate
             current, candidate = number, index
-        if candidate is not None and step.opens and number == current:
+        if candidate is not None and step.role == "user" and number == current:
             yield index if offset < stride // 2 else candidate
             candidate = None
     if candidate is not None:

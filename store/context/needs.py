@@ -1,5 +1,6 @@
 """How many tokens and messages a window takes, for each step that it could start at."""
 
+from bisect import bisect_left
 from itertools import accumulate
 
 from store.context.budget import Budget
@@ -26,12 +27,12 @@ class Needs:
             for step, form in zip(steps, short, strict=True)
         ]
         self._savings = [0, *accumulate(savings)]
+        self._questions = [index for index, step in enumerate(steps) if step.role == "user"]
         self._already_whole = sum(
             form.tokens
             for index, form in allotment.forms.items()
             if index not in self._required or index == len(steps) - 1
         )
-        self._questions = [*accumulate([i if s.opens else -1 for i, s in enumerate(steps)], max)]
 
     def shown(self, start: int) -> list[int]:
         return [*sorted(self._before(start)), *range(start, len(self._steps))]
@@ -54,6 +55,7 @@ class Needs:
     def _before(self, start: int) -> set[int]:
         """The required steps, and the question of an exchange that starts before the window."""
         found = {index for index in self._required if index < start}
-        if start < len(self._steps) and 0 <= self._questions[start] < start:
-            found.add(self._questions[start])
+        if start < len(self._steps) and self._steps[start].role != "user":
+            asked = bisect_left(self._questions, start)
+            found.update(self._questions[asked - 1 : asked])
         return found

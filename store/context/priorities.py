@@ -1,6 +1,7 @@
 """The steps that matter whatever their age, and how much of the room each may take."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from store import sizes
@@ -43,15 +44,13 @@ class Priorities:
         self._recent = [i for i in backwards[:_RECENT] if i not in taken and self._is_in_use(i)]
 
     def _questions(self) -> set[int]:
-        """What an open tool run is working on, and what a person said last."""
+        """What an open tool run is working on, and what a person said last before and after it."""
         steps = self._steps
-        found = {len(steps) - 1}
         if self._open_call is None and self._budget.max_messages == 1:
             return set()
-        until = self.newest if self._open_call is None else min(self.newest, self._open_call)
-        latest = next((index for index in range(until, -1, -1) if steps[index].opens), None)
-        if latest is not None:
-            found.add(latest)
+        found = {len(steps) - 1}
+        for end in {self.newest, len(steps) - 1, self._open_call or self.newest}:
+            found.update(islice((i for i in range(end, -1, -1) if steps[i].role == "user"), 1))
         if self._open_call is not None:
             task = steps[self._open_call].messages[0].question_seq
             found.update(index for index, step in enumerate(steps) if step.seq == task)

@@ -64,21 +64,27 @@ class Reader:
         self._unread: set[int] = set()
         if not (page := self.page):
             return
-        pinned_calls, question = [], None
-        for index, stored in enumerate(page.log):
-            message = stored.message
+        question, has_reply, last_result, wanted = None, False, None, []
+        for index, (message, *_, answers) in enumerate(page.log):
+            if message.role == "user":
+                continue
             if message.role == "assistant":
-                question = message.question_seq
-            if stored.answers and not message.text:
+                question, has_reply = message.question_seq, message.seq > page.floor
+            else:
+                last_result = message
+            if answers and not message.text:
                 self._unread.add(message.seq)
                 note = forms.cleared_note(Origin(message.seq, message.tokens - TOOL_TOKENS))
-                message = replace(message, text=note, content=note, question_seq=question)
-                page.log[index] = stored._replace(message=message)
-            elif message.pinned and message.role != "user" and message.format:
-                pinned_calls.append(message.seq)
-        if pinned_calls and page.earlier:  # a call and its results are shown together
-            seqs = pages.step_seqs(self._conn, page.channel_id, pinned_calls)
-            self._add(seqs - {stored.message.seq for stored in page.log})
+                unread = replace(message, text=note, content=note, question_seq=question)
+                page.log[index] = page.log[index]._replace(message=unread)
+            elif message.pinned and message.format:
+                wanted.append(message)
+        if last_result and not has_reply:  # so much was said while its tool ran
+            wanted.append(last_result)
+        if wanted and page.earlier:  # a call and its results are shown together
+            seqs = pages.step_seqs(self._conn, page.channel_id, [each.seq for each in wanted])
+            seqs.add(wanted[-1].question_seq or 0)
+            self._add({seq for seq in seqs if seq > page.reset_seq} - {m.seq for m, *_ in page.log})
 
     def _unread_in(self, chosen: Window) -> set[int]:
         return self._unread & {m.seq for s in chosen.steps if not s.cleared for m in s.messages}

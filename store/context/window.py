@@ -180,7 +180,10 @@ class _Choice:
             start = next((i for i in fitting if needs.tokens(i) <= room), end)
             if start < end and needs.short_tokens(start) >= half:
                 return start
-        return next((i for i in range(first, end) if needs.short_tokens(i) <= room), end)
+        start = next((i for i in range(first, end) if needs.short_tokens(i) <= room), end)
+        if start == self._stretch.first and not self._stretch.complete:
+            raise StretchTooShortError
+        return start
 
     def _filled(
         self,

@@ -98,8 +98,9 @@ async def test_a_correction_in_mid_task_drops_neither_the_task_nor_the_latest_st
 @pytest.mark.parametrize("later", [1, 30])
 async def test_a_run_keeps_its_question_past_a_huge_result_and_long_interruptions(history, later):
     task = await history.add("c", "The task")
-    await history.add_messages("c", step(1, filler(90_000)))
-    await history.add_messages("c", [{"role": "user", "content": filler(900)}] * later)
+    call, result = step(1, filler(90_000))
+    remark = {"role": "user", "content": filler(900)}
+    await history.add_messages("c", [call, *[remark] * later, result, remark])
     context, request = await sent(history)
     assert "The task" in request
     reply = await history.add_response("c", anthropic_reply("Done."), context=context)
