@@ -58,11 +58,15 @@ def render(entries: list[Entry], target: Target, rules: Rules) -> list[Block]:
 
 def _limit_markers(messages: list[Block], room: int) -> None:
     """Gateways pass cache markers on to Claude, so only the last few that were stored may stay."""
-    for index in reversed(range(len(messages))):
-        markers = prefixes.count_markers(messages[index])
-        room -= markers
-        if markers and room < 0:
-            messages[index] = prefixes.unmarked(messages[index])
+    for message in reversed(messages):
+        if "cache_control" in message and (room := room - 1) < 0:
+            del message["cache_control"]
+        blocks = message["content"] if isinstance(message["content"], list) else []
+        for index in reversed(range(len(blocks))):
+            markers = prefixes.count_markers(blocks[index])
+            room -= markers
+            if markers and room < 0:
+                blocks[index] = prefixes.unmarked(blocks[index])
 
 
 def _message(entry: Entry, rules: Rules) -> Block:

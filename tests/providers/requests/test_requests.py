@@ -293,7 +293,7 @@ def test_the_command_prints_the_request_and_what_was_dropped(sync, cli):
     sync.add("c", "Weather?\x1b[2J", author="Alice")
     sync.add_response("c", anthropic_reply([tool_use("a", city="Oslo")]))
     for form in rules.FORMATS:
-        shown = cli("context", "c", "--max-tokens", 120, "--system", "Be brief.", "--format", form)
+        shown = cli("context", "c", "--max-messages", 2, "--system", "Be brief.", "--format", form)
         for piece in ("Be brief.", "Alice: Weather?\\x1b", "Oslo", "2 shown, 1 dropped"):
             assert piece in shown.stdout
     printed = json.loads(cli("context", "c", "--json").stdout)
