@@ -13,7 +13,7 @@ import pytest
 from playwright.async_api import expect
 
 from store import HistoryStore
-from tests.support import rules
+from tests.support import llama, rules
 from tests.support.postgres import free_port
 from tests.support.programs import ROOT
 from tests.support.stream_server import StreamServer
@@ -321,3 +321,20 @@ def test_a_port_in_use_is_explained(sqlite_url):
         ended = subprocess.run([*PROGRAM, *options], capture_output=True, text=True, check=False)
     assert (ended.returncode, ended.stderr.count("\n")) == (1, 1)
     assert "already in use" in ended.stderr
+
+
+async def test_it_chats_with_a_real_llama_server(app, tab, llama_model, sqlite_url):
+    mistral = llama.LlamaServer(llama_model, "Mistral-Small-3.2-24B-Instruct-2506")
+    with mistral, app("--base-url", f"{mistral.url}/v1", "--model", "mistral-small") as address:
+        await tab.goto(address)
+        await send(tab, "A story?")
+        await shows(tab, "A story?", llama.STORY)
+        async with tab.expect_request_finished(lambda request: "regenerate" in request.url):
+            await press(tab, "Regenerate")
+        await shows(tab, "A story?", llama.STORY)
+        await send(tab, "Another?")
+        await shows(tab, "A story?", llama.STORY, "Another?", llama.STORY)
+        assert tab.troubles == []
+    async with HistoryStore(sqlite_url) as history:
+        stats = await history.stats()
+    assert (stats.turns, stats.output_tokens) == (3, 3 * 11)  # ten tokens and the end mark
