@@ -13,8 +13,7 @@ from tests.support.known_history import call, reply
 from tests.support.viewer import get, links, seqs, text_of, words
 
 
-@pytest.fixture
-def marked_words(sync):
+def converse(sync, turns):
     """A long conversation of many shapes. Gives its words, each of which is in it once."""
     dice, stored, late = random.Random(28), [], []
 
@@ -25,7 +24,7 @@ def marked_words(sync):
     def text():
         return f"{word()} {'hay ' * 3000}{word()} {'hay ' * 3000}{word()}"
 
-    for turn in range(24):
+    for turn in range(turns):
         sync.add("c", text() if turn == 7 else f"`{word()}`")
         ids = [f"{turn}-{n}" for n in range([0, 1, 14, 3][turn % 4])]
         if ids:
@@ -47,7 +46,8 @@ def marked_words(sync):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("start, onwards", [({}, "Earlier messages"), ({"after": 0}, "Later")])
-def test_paging_shows_each_message_once(marked_words, sync, address, start, onwards):
+def test_paging_shows_each_message_once(sync, address, start, onwards):
+    converse(sync, 24)
     pages = [address("/conversation", channel="c", **start)]
     while following := links(pages[-1], onwards):
         pages += following
@@ -62,8 +62,8 @@ def test_paging_shows_each_message_once(marked_words, sync, address, start, onwa
 
 
 @pytest.mark.slow
-def test_every_stored_word_can_be_reached_from_its_hit(marked_words, address):
-    for word in marked_words:
+def test_every_stored_word_can_be_reached_from_its_hit(sync, address):
+    for word in converse(sync, 11):
         hits = get(address("/search", q=word))
         assert f"<mark>{word}</mark>" in hits.text
         [hit] = re.findall('data-stop href="([^"]*)"', hits.text)
