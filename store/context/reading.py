@@ -18,6 +18,7 @@ from store.context.window import Stretch, StretchTooShortError, Window
 from store.db.memory import pages, quotes
 from store.db.messages.tail import END, Stored
 from store.sizes import TOOL_TOKENS
+from store.values import Message
 
 # Tokens that cost little to read. A context has its messages whole unless they are far beyond this.
 _CHEAP = 20_000
@@ -62,29 +63,34 @@ class Reader:
     def _read(self) -> None:
         self.page, self.bot = pages.read(self._conn, *self._names, self._reach)
         self._unread: set[int] = set()
-        if not (page := self.page):
-            return
-        question, has_reply, last_result, wanted = None, False, None, []
-        for index, (message, *_, answers) in enumerate(page.log):
-            if message.role == "user":
-                continue
+        if self.page:
+            others = [stored.message for stored in self.page.log if stored.message.role != "user"]
+            if self.page.earlier and others:
+                self._complete_steps(self.page, others)
+            if any(message.role == "tool" for message in others):
+                self._note_unread(self.page.log)
+
+    def _complete_steps(self, page: pages.Page, said: list[Message]) -> None:
+        """Read the calls and results that belong with a pin, or with a result of a slow tool."""
+        wanted = [message.seq for message in said if message.pinned and message.format]
+        is_late = said[-1].role == "tool" and not any(
+            message.role == "assistant" and message.seq > page.floor for message in said
+        )
+        if wanted := [*wanted, said[-1].seq] if is_late else wanted:
+            seqs = pages.step_seqs(self._conn, page.channel_id, wanted)
+            self._add({seq for seq in seqs if seq > page.reset_seq} - {m.seq for m, *_ in page.log})
+
+    def _note_unread(self, log: list[Stored]) -> None:
+        """Give each result that was left unread its note for a text, and its reply's question."""
+        question = None
+        for index, (message, *_, answers) in enumerate(log):
             if message.role == "assistant":
-                question, has_reply = message.question_seq, message.seq > page.floor
-            else:
-                last_result = message
-            if answers and not message.text:
+                question = message.question_seq
+            elif answers and not message.text:
                 self._unread.add(message.seq)
                 note = forms.cleared_note(Origin(message.seq, message.tokens - TOOL_TOKENS))
                 unread = replace(message, text=note, content=note, question_seq=question)
-                page.log[index] = page.log[index]._replace(message=unread)
-            elif message.pinned and message.format:
-                wanted.append(message)
-        if last_result and not has_reply:  # so much was said while its tool ran
-            wanted.append(last_result)
-        if wanted and page.earlier:  # a call and its results are shown together
-            seqs = pages.step_seqs(self._conn, page.channel_id, [each.seq for each in wanted])
-            seqs.add(wanted[-1].question_seq or 0)
-            self._add({seq for seq in seqs if seq > page.reset_seq} - {m.seq for m, *_ in page.log})
+                log[index] = log[index]._replace(message=unread)
 
     def _unread_in(self, chosen: Window) -> set[int]:
         return self._unread & {m.seq for s in chosen.steps if not s.cleared for m in s.messages}

@@ -135,15 +135,17 @@ def by_seq(
 
 
 def step_seqs(conn: Connection, channel_id: int, seqs: Collection[int]) -> set[int]:
-    """For messages that make or answer calls: the replies that make them, and all their results."""
+    """For messages that make or answer calls: the replies, all their results and questions."""
     here = tool_calls.c.channel_id == channel_id
     replies = select(tool_calls.c.seq).where(
         here,
         or_(*[tool_calls.c.seq.between(seq - COUNTED_SPAN, seq) for seq in seqs]),
         tool_calls.c.seq.in_(seqs) | tool_calls.c.result_seq.in_(seqs),
     )
-    pairs = select(tool_calls.c.seq, tool_calls.c.result_seq)
-    rows = conn.execute(pairs.where(here, tool_calls.c.seq.in_(replies.correlate(None))))
+    its_reply = messages.c.channel_id == channel_id, messages.c.seq == tool_calls.c.seq
+    question = select(messages.c.question_seq).where(*its_reply).scalar_subquery()
+    found = select(tool_calls.c.seq, tool_calls.c.result_seq, question)
+    rows = conn.execute(found.where(here, tool_calls.c.seq.in_(replies.correlate(None))))
     return {seq for row in rows for seq in row if seq}
 
 
