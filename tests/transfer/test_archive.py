@@ -265,6 +265,8 @@ def test_version_1_restores_whole(sync, sql):
     for type in ("channel", "message", "summary", "import", "turn", "ratio", "preference"):
         theirs = sorted(map(in_version_2_terms, records(old, type)), key=as_text)
         ours = [r | {"active_at": None} for r in records(new, type)]
+        for record in ours:
+            record.pop("question_seq", None)  # which the restore has worked out
         assert theirs and sorted(ours, key=as_text) == theirs
     ids = {(r["message_id"], r.get("seq")) for r in records(old, "message_id")}
     assert set(sql("SELECT message_id, seq FROM history_message_ids")) == ids

@@ -194,7 +194,9 @@ class _Restore:
         ]
         stored = self._stored_turns({row["called_at"] for row in maybe_stored})
         for row in maybe_stored:
-            row.update(seq=None, question_seq=None, first_seq=None)  # the numbers differ here
+            if row["channel"]:  # its messages have other numbers here
+                row.update(question_seq=None, first_seq=None, summary_seq=None)
+            row["seq"] = None
             row["is_stored"] = tuple(row[name] for name in _SAME_TURN) in stored
         new = [row for row in rows if not row.pop("is_stored", False)]
         for row in new:

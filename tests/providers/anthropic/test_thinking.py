@@ -1,5 +1,7 @@
 """Thinking goes back while all that precedes it is as it was, and only then."""
 
+import pytest
+
 from tests.support import rules
 from tests.support.model_server import anthropic_reply, text, thinking, tool_use
 
@@ -67,3 +69,20 @@ async def test_a_window_that_moves_in_a_tool_loop_leaves_no_stale_thinking(histo
         await history.add_response("c", anthropic_reply(content))
         await history.add_tool_result("c", f"t{number}", "word " * 30)
     assert replayed >= 20
+
+
+@pytest.mark.parametrize("api", ["anthropic", "bedrock"])
+async def test_thinking_outlasts_cache_markers_and_a_callers_changes(history, api):
+    for seal in "abc":
+        await history.add("c", f"Question {seal}")
+        context = await history.context("c", model="claude-sonnet-4-6")
+        getattr(context, f"for_{api}")(cache=True)[0]["content"].clear()
+        reply = anthropic_reply([thinking(seal), text("Answer")])
+        if api == "bedrock":
+            reasoning = {"reasoningText": {"text": "Hm.", "signature": seal}}
+            content = [{"reasoningContent": reasoning}, {"text": "Answer"}]
+            reply = {"output": {"message": {"role": "assistant", "content": content}}}
+            reply |= {"stopReason": "end_turn", "usage": {"inputTokens": 9, "outputTokens": 9}}
+        await history.add_response("c", reply, context=context)
+    last = getattr(await history.context("c", model="claude-sonnet-4-6"), f"for_{api}")()
+    assert str(last).count("'signature'") == 3
