@@ -253,14 +253,17 @@ def test_the_tools_work_through_each_sdk(server, ask):
 async def test_the_functions_work_in_each_framework(history, sync, server, framework, blocking):
     server.script(agents.reply("responses", "", ("call_1", "remember", FACT)), "Noted.")
     functions = (sync if blocking else history).memory_tools("c", author_id=7).functions
+    await history.remember(7, "Keeps bees.", key="bees", everywhere=True)
     if framework == "agents":
         agent = Agent(name="helper", model="gpt-5.4", tools=[*map(function_tool, functions)])
+        session = HistorySession("c", history, max_tokens=8000, author_id=7)
         async with openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="none") as client:
             config = RunConfig(model_provider=OpenAIProvider(openai_client=client))
-            await Runner.run(agent, "Hi", session=HistorySession("c", history), run_config=config)
+            await Runner.run(agent, "Hi", session=session, run_config=config)
     else:
-        async with agents.agent(
-            framework, history, "responses", server.url, tools=functions
-        ) as made:
+        options = {"tools": functions, "author_id": 7}
+        async with agents.agent(framework, history, "responses", server.url, **options) as made:
             await made.ask("c", "Hi")
-    check_loop(server, await history.facts(7))
+    assert all("Keeps bees." in json.dumps(request) for request in server.requests)
+    assert await history.search("bees") == []
+    check_loop(server, (await history.facts(7))[:-1])

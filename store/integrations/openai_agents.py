@@ -58,7 +58,9 @@ class HistorySession:
         history = self._history
         limit = resolve_session_limit(limit, self.session_settings)
         if self._max_tokens:
-            window = await history.context(self.session_id, max_tokens=self._max_tokens)
+            window = await history.context(
+                self.session_id, max_tokens=self._max_tokens, for_author=self._author_id
+            )
             if limit is None:
                 return _typed(unmerged_items(window))
             # The SDK asks for a tail to compare it with what it added, so that stays exact.

@@ -300,7 +300,8 @@ class RunChannel:
     ) -> Context:
         """The window for the next model call. `note` is text that is for this call alone."""
         await self._hide_rejected_answer(steps)
-        options: dict[str, Any] = {"model": model, "tools": tools} | self._options()
+        options: dict[str, Any] = {"model": model, "tools": tools, "for_author": self._author_id}
+        options |= self._options()
         if system:
             options["system"] = system
         if options.get("recall") is True:

@@ -19,7 +19,7 @@ from starlette.staticfiles import StaticFiles
 
 from store.db.engine.address import Url
 from store.errors import HistoryError, InvalidInputError, StorageError
-from store.viewer import listing, next_request, searching, transcript, usage
+from store.viewer import listing, next_request, remembered, searching, transcript, usage
 from store.viewer.guard import LOOPBACK, AccessGuard
 from store.viewer.site import Site
 from store.viewer.visits import PageVisit
@@ -32,6 +32,7 @@ _PAGES: dict[str, Callable[[PageVisit], Response]] = {
     "/stored": transcript.stored,
     "/request": next_request.request,
     "/search": searching.search,
+    "/facts": remembered.facts,
     "/usage": usage.usage,
 }
 # Clearer words for the errors that Starlette raises.

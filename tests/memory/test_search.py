@@ -217,11 +217,11 @@ def test_channels_are_found_by_the_words_of_their_titles(sync):
 @contextlib.contextmanager
 def full_disk(backend, url, sql):
     if backend == "postgresql":  # whose disk a test cannot fill, so the server only says that it is
-        sql("""CREATE FUNCTION is_full() RETURNS trigger LANGUAGE plpgsql
+        sql("""CREATE FUNCTION is_full() RETURNS boolean LANGUAGE plpgsql
                AS $$ BEGIN RAISE disk_full; END $$""")
-        sql("CREATE TRIGGER t BEFORE INSERT ON history_search EXECUTE FUNCTION is_full()")
+        sql("ALTER TABLE history_search ADD CONSTRAINT t CHECK (is_full())")
         yield
-        sql("DROP TRIGGER t ON history_search")
+        sql("ALTER TABLE history_search DROP CONSTRAINT t")
         return
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (Path(f"{url}-wal").stat().st_size, limits[1]))
