@@ -1,7 +1,7 @@
 """Hosts' list prices, from genai-prices.
 
-That library takes 0.4 ms to price a call. But a price is a sum of counts times rates, so we ask it
-once what one more token of each kind costs, and remember the answers.
+Its `calc_price` would make a turn on SQLite about a sixth slower. But a price is a sum of counts
+times rates, so we ask it once what one more token of each kind costs, and remember the answers.
 """
 
 import re

@@ -181,7 +181,7 @@ async def test_stored_cache_markers_never_add_up_to_more_than_four(history):
     for id in ids:
         await history.add("c", [link, text(id) | MARKER])
     requests = wire.rendered(await checked(history, max_tokens=50_000))
-    assert requests["anthropic"].count("cache_control") == 1
+    assert requests["anthropic"].count("cache_control") == 2  # at the end, and before the burst
     assert requests["openai"].count("cache_control") == 4
     assert "cache_control" not in str(await sent(history, "openai", "mistral-medium-latest"))
 
