@@ -78,11 +78,16 @@ class Exchange:
         return self.open if self.stage == "result" else self.waiting or self.open
 
 
-def asked_in(shown: Sequence[Message]) -> int | None:
-    """The seq of the question that a context of these messages asks the model to answer."""
-    last = {m.role == "user": m for m in sorted(shown, key=lambda m: m.seq) if m.role != "system"}
+def asked_in(log: Sequence[Message]) -> int | None:
+    """The seq of the question that a model is asked to answer after these messages."""
+    last_of_side: dict[bool, Message] = {}
+    for message in reversed(log):
+        if len(last_of_side) == 2:
+            break
+        if message.role != "system":
+            last_of_side.setdefault(message.role == "user", message)
     exchange = Exchange()
-    for message in sorted(last.values(), key=lambda m: m.seq):
+    for message in reversed(last_of_side.values()):
         if message.role == "user":
             exchange.ask(Question(message.seq), message.at)
         else:

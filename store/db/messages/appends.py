@@ -14,7 +14,7 @@ from sqlalchemy import Connection, select
 
 from store import drafts
 from store.db import rows
-from store.db.directory import find_channel, lock_channel
+from store.db.directory import create_channels, find_channel, lock_channel
 from store.db.engine.transactions import transaction
 from store.db.memory import ratios
 from store.db.messages import cursors, function, late, media, turns, writer
@@ -88,7 +88,9 @@ def _append_locked(
     if channel is None and batch[0].body.role != "user":  # what is late must not make the channel
         placed = Placement(conn, bot, cursors.of_no_channel(key), batch, check_ids=False)
     if placed is None or placed.rows.messages or not placed.new_erasure:
-        channel = channel or lock_channel(conn, bot, key)
+        if channel is None:
+            create_channels(conn, bot, [key])
+            channel = lock_channel(conn, bot, key)
         cursor = cursors.read(conn, bot, key) if channel.last_seq else ChannelCursor(channel)
         assert cursor
         placed = Placement(conn, bot, cursor, batch)

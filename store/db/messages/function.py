@@ -65,7 +65,7 @@ _ANSWER = """
 _CREATE = f"""
 CREATE FUNCTION history_append(
     channel bigint, old_version bigint, lock_timeout_ms integer, given text
-) RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE batch jsonb = given; BEGIN
     PERFORM set_config('lock_timeout', lock_timeout_ms::text, true);
     {_for_each("message_ids", "message_ids", _REFUSE_IF_SEEN)}
@@ -75,7 +75,14 @@ DECLARE batch jsonb = given; BEGIN
     RETURN true;
 END $$
 """
-_EXISTS = Statement(select(func.to_regprocedure(literal_column(f"'{SIGNATURE}'")).is_not(None)))
+# NULL if it is missing.
+_MAY_RUN = Statement(
+    select(
+        func.has_function_privilege(
+            func.to_regprocedure(literal_column(f"'{SIGNATURE}'")), literal_column("'execute'")
+        )
+    )
+)
 _CALL = Statement(
     select(
         func.history_append(
@@ -91,7 +98,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=st
 
 def create_if_missing(conn: Connection) -> None:
     """A migration that needs another version of it drops it."""
-    if not _EXISTS.scalar(conn, {}):
+    if _MAY_RUN.scalar(conn, {}) is None:
         conn.exec_driver_sql(_CREATE)
 
 
@@ -100,11 +107,11 @@ def is_usable(conn: Connection, batch: Sequence[MessageDraft]) -> bool:
     if transactions.lock_timeout_ms(conn) is None or len(batch) > _MOST_MESSAGES:
         return False
     if "has_function" not in conn.info:
-        conn.info["has_function"] = _EXISTS.scalar(conn, {})
+        conn.info["has_function"] = _MAY_RUN.scalar(conn, {})
         if not conn.info["has_function"]:
             logging.getLogger("store").warning(
-                "The database lacks the function history_append, so writes are slower. "
-                "Run: history-store migrate"
+                "Writes are slower, because the function history_append is missing or this role "
+                "may not execute it. To make it, run: history-store migrate"
             )
     size = sum(draft.characters for draft in batch)
     return bool(conn.info["has_function"]) and size <= _MOST_CHARACTERS

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from store.db.directory import ChannelState
 from store.db.engine.statements import Statement, upsert
@@ -69,15 +69,22 @@ def expect(
         else:
             others[key] = Erasure(id, cursor.last_seq, None, "reply", now)
     save(conn, bot, under_way)
-    if rows := _rows(bot, others):  # an earlier erasure may still have something on its way
-        conn.execute(upsert(conn, erasures).on_conflict_do_nothing(), rows)
+    save(conn, bot, others, only_if=erasures.c.stage == "reply")  # an erased run may still go on
 
 
-def save(conn: Connection, bot: str, by_key: dict[str, Erasure]) -> None:
-    if rows := _rows(bot, by_key):
+def save(
+    conn: Connection,
+    bot: str,
+    by_key: dict[str, Erasure],
+    only_if: ColumnElement[bool] | None = None,
+) -> None:
+    """`only_if` says which of the earlier rows may be replaced."""
+    if rows := [{"digest": _digest(bot, key), **each._asdict()} for key, each in by_key.items()]:
         insert = upsert(conn, erasures)
         new = {name: insert.excluded[name] for name in Erasure._fields}
-        conn.execute(insert.on_conflict_do_update(index_elements=["digest"], set_=new), rows)
+        conn.execute(
+            insert.on_conflict_do_update(index_elements=["digest"], set_=new, where=only_if), rows
+        )
 
 
 def note_askers(conn: Connection, bot: str, deleted: Sequence[Any]) -> None:
@@ -102,10 +109,6 @@ def deleted_question(conn: Connection, channel_id: int, seq: int | None) -> Ques
     if seq is None or author_id is None:
         return None
     return Question(seq, author_id or None, is_deleted=True)
-
-
-def _rows(bot: str, by_key: dict[str, Erasure]) -> list[dict[str, Any]]:
-    return [{"digest": _digest(bot, key), **each._asdict()} for key, each in by_key.items()]
 
 
 def _digest(bot: str, key: str) -> str:

@@ -1,4 +1,4 @@
-"""The one writer of messages. Live, imported, restored and forked ones all pass through here."""
+"""The one writer of messages. Live, imported and restored ones all pass through here."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -48,11 +48,11 @@ class Rows:
     turns: list[Columns] = field(default_factory=list)
     files: list[tuple[Columns, dict[str, bytes]]] = field(default_factory=list)  # by message
 
-    def add_message(self, row: Columns, *, with_id: bool = True) -> None:
+    def add_message(self, row: Columns) -> None:
         """The row must have its place. References take the place of its attachments."""
         row.setdefault("stored_at", self.now)
         row["day"] = row["sent_at"] and row["sent_at"].date()
-        if with_id and row["message_id"]:
+        if row["message_id"]:
             self.add_id(row["channel_id"], row["message_id"], row["seq"])
         if row["blocks"]:
             row["blocks"], files = detaching.detached(row["blocks"], row["format"])
@@ -80,11 +80,11 @@ def insert(conn: Connection, rows: Rows) -> None:
         media.save(conn, row["channel_id"], row["seq"], files)
 
 
-def write(conn: Connection, batch: Sequence[PendingRow], *, ids_are_claimed: bool = False) -> None:
+def write(conn: Connection, batch: Sequence[PendingRow]) -> None:
     """Store messages that have their places, with their platform ids, media and tool calls."""
     rows, pairings = Rows(), dict[int, Pairing]()
     for row, made, results in batch:
-        rows.add_message(row, with_id=not ids_are_claimed)
+        rows.add_message(row)
         if made or results:
             id = row["channel_id"]
             pairing = pairings.get(id) or pairings.setdefault(id, Pairing(id))

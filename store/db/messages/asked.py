@@ -1,0 +1,201 @@
+"""Finding the question that a live message answers, which may have gone since it was asked.
+
+`store.questions` has the rule. In an ordinary turn this reads nothing: the cursor knows enough.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+
+from sqlalchemy import Connection, bindparam, exists, select
+
+from store.db.engine.statements import Statement
+from store.db.messages import calls, late
+from store.db.messages.cursors import ChannelCursor
+from store.db.messages.late import Erasure
+from store.db.rows import channels, message_ids, messages
+from store.questions import Question, stage_of
+from store.values import MessageDraft, ReplyBasis
+
+_IN_CHANNEL = messages.c.channel_id == bindparam("channel")
+_MESSAGE = Statement(
+    select(*messages.c["role", "author_id", "message_id", "question_seq", "rewound"]).where(
+        _IN_CHANNEL, messages.c.seq == bindparam("at")
+    )
+)
+_EARLIER_ANSWER = Statement(
+    select(messages.c.asker_id)
+    .where(_IN_CHANNEL, messages.c.seq > bindparam("at"))
+    .where(messages.c.question_seq == bindparam("at"))
+    .limit(1)
+)
+_SEQ_OF_ID = Statement(
+    select(message_ids.c.seq).filter_by(channel_id=bindparam("channel"), message_id=bindparam("id"))
+)
+_CHANNEL_EXISTS = Statement(select(exists().where(channels.c.id == bindparam("channel"))))
+
+
+class ErasedError(Exception):
+    """What a message answers has been erased. The arguments are its channel's id and its seq."""
+
+
+class QuestionFinder:
+    """For one batch of drafts. It must be told of each in turn, since none is stored yet."""
+
+    def __init__(self, conn: Connection, bot: str, key: str, cursor: ChannelCursor) -> None:
+        self.new_erasure: Erasure | None = None  # if anything came late
+        self._conn, self._bot, self._key, self._cursor = conn, bot, key, cursor
+        self._by_id: dict[str, Question | None] = {}
+        self._asked: dict[int, Question] = {}
+        self._late_at: datetime | None = None
+
+    def follow(
+        self, draft: MessageDraft, seq: int, question: Question | None, is_hidden: bool
+    ) -> None:
+        """The draft has got its place, and answers this question."""
+        cursor, body = self._cursor, draft.body
+        if body.role == "user":
+            question = self._asked[seq] = Question(seq, draft.author_id, draft.message_id)
+            cursor.exchange.ask(question, draft.at)
+            cursor.may_follow_erasure, self._late_at = False, None
+        elif body.role != "system" and not is_hidden:
+            cursor.exchange.answer(question, stage_of(body.role, body.calls), draft.at)
+        if draft.message_id:
+            self._by_id[draft.message_id] = question
+
+    def follow_late(self, draft: MessageDraft, erased: ErasedError, now: datetime) -> None:
+        """Note how far the erased run has got, so that its next message is known to be late."""
+        cursor, (channel_id, seq) = self._cursor, erased.args
+        stage = stage_of(draft.body.role, draft.body.calls)
+        self.new_erasure = Erasure(
+            cursor.channel_id or channel_id, cursor.last_seq, seq, stage, now
+        )
+        cursor.may_follow_erasure, self._late_at = True, draft.at
+
+    def stored_id(self, id: str) -> Sequence[Sequence[int | None]]:
+        """The platform id's row, if it has been seen. The seq in it may be None."""
+        return _SEQ_OF_ID.rows(self._conn, {"channel": self._cursor.channel_id, "id": id})
+
+    def answered_by(self, draft: MessageDraft) -> tuple[Question | None, bool]:
+        """What a draft answers, and whether a `rewind` or a `reset` has hidden that meanwhile."""
+        body, cursor = draft.body, self._cursor
+        if body.role in ("user", "system"):
+            return None, False
+        if body.results:
+            id = body.results[0].id
+            call = cursor.calls.find(self._conn, id) or self._answered_call(id)
+            if call:
+                is_hidden = call.is_rewound or call.seq <= cursor.reset_seq
+                return self._question(call.question_seq), is_hidden
+            if erasure := self._erasure:
+                raise ErasedError(erasure.channel_id, erasure.question_seq)
+            return cursor.exchange.open, False
+        basis = self._own_basis(draft.basis)
+        question = self._replied_to(draft.reply_to) if draft.reply_to else None
+        if question is None:
+            self._refuse_if_late(draft)
+            question = self._question(basis.question_seq) if basis else None
+        question = question or cursor.exchange.for_message(draft.at, body.blocks is not None)
+        return question, basis is not None and self._is_hidden(basis)
+
+    def _answered_call(self, id: str) -> calls.OpenCall | None:
+        """Ids repeat, so a result is an erased run's sooner than a second one for an older call."""
+        call = calls.nearest(self._conn, self._cursor.channel_id, id)
+        erasure = self._erasure if call else None
+        if call and erasure and erasure.stage in ("call", "result"):
+            return call if call.seq > erasure.last_seq else None
+        return call
+
+    def _own_basis(self, basis: ReplyBasis | None) -> ReplyBasis | None:
+        """None for a context of no channel, or of another bot's channel under the same key."""
+        if basis is None or basis.channel_id is None:
+            return None
+        if basis.channel_id == self._cursor.channel_id:
+            return basis
+        if not _CHANNEL_EXISTS.scalar(self._conn, {"channel": basis.channel_id}):
+            raise ErasedError(basis.channel_id, basis.question_seq)
+        return None
+
+    def _is_hidden(self, basis: ReplyBasis) -> bool:
+        """A rewind hides everything from some point on, so a context's newest message decides."""
+        cursor = self._cursor
+        if basis.newest_seq is None:
+            return False
+        if basis.newest_seq <= cursor.reset_seq:
+            return True
+        if basis.last_seq > (cursor.rewound_seq or 0):
+            return False
+        row = _MESSAGE.first(self._conn, {"channel": cursor.channel_id, "at": basis.newest_seq})
+        return bool(row and row.rewound)
+
+    def _replied_to(self, id: str) -> Question | None:
+        """A reply to one of the bot's own messages answers what that one did."""
+        cursor = self._cursor
+        if id in self._by_id:
+            return self._by_id[id]
+        for known in (cursor.exchange.latest, cursor.exchange.answered):
+            if known and known.message_id == id:
+                return known
+        found = self.stored_id(id)
+        if not (seq := found and found[0][0]):
+            return None
+        if row := _MESSAGE.first(self._conn, {"channel": cursor.channel_id, "at": seq}):
+            is_question = row.role == "user"
+            return (
+                Question(seq, row.author_id, id)
+                if is_question
+                else self._question(row.question_seq)
+            )
+        question = self._deleted(seq)
+        if question is None and self._erasure:
+            raise ErasedError(cursor.channel_id, seq)
+        return question
+
+    def _question(self, seq: int | None) -> Question | None:
+        cursor = self._cursor
+        if seq is None:
+            return None
+        for known in (cursor.exchange.latest, cursor.exchange.answered, self._asked.get(seq)):
+            if known and known.seq == seq:
+                return known
+        if row := _MESSAGE.first(self._conn, {"channel": cursor.channel_id, "at": seq}):
+            return Question(seq, row.author_id, row.message_id)
+        if question := self._deleted(seq):
+            return question
+        raise ErasedError(cursor.channel_id, seq)
+
+    def _deleted(self, seq: int) -> Question | None:
+        """An erasure takes a question's answers with it, and a `delete` leaves them."""
+        channel_id = self._cursor.channel_id
+        if answers := _EARLIER_ANSWER.rows(self._conn, {"channel": channel_id, "at": seq}):
+            return Question(seq, answers[0][0], is_deleted=True)
+        return late.deleted_question(self._conn, channel_id, seq)
+
+    def _refuse_if_late(self, draft: MessageDraft) -> None:
+        """Raise if this reply carries on from an erased question, though it does not name it."""
+        cursor = self._cursor
+        if not cursor.may_follow_erasure:
+            return
+        erasure, latest = self._erasure, cursor.exchange.latest
+        is_same_channel = erasure and erasure.channel_id == cursor.channel_id
+        if erasure is None or (latest and (not is_same_channel or latest.seq > erasure.last_seq)):
+            cursor.may_follow_erasure = False
+            return
+        if self._late_at and self._late_at == draft.at:  # a further item of a late reply
+            is_late = True
+        elif draft.basis:  # an earlier context names its own question
+            is_late = erasure.stage == "result" and draft.basis.made_at >= erasure.noted_at
+        elif erasure.stage == "question":  # the bot's own text, such as a greeting, is no answer
+            is_late = bool(draft.turn or draft.body.blocks)
+        else:
+            is_late = erasure.stage != "reply"
+        if is_late:
+            raise ErasedError(erasure.channel_id, erasure.question_seq)
+
+    @property
+    def _erasure(self) -> Erasure | None:
+        return self.new_erasure or self._stored_erasure
+
+    @cached_property
+    def _stored_erasure(self) -> Erasure | None:
+        return late.find(self._conn, self._bot, self._key)
