@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from store.db.transfer.records import Line, Record, wrong_field
+from store.db.transfer.records import ExportLine, Record, wrong_field
 from store.errors import InvalidInputError
 from store.transfer import version_one
 
@@ -46,7 +46,7 @@ def is_start(text: str) -> bool:
     return True
 
 
-def read(text: Iterable[str]) -> tuple[int, Iterator[Line]]:
+def read(text: Iterable[str]) -> tuple[int, Iterator[ExportLine]]:
     """An export's version, and its records as the current version has them.
 
     Reading the records raises at the end if any is missing.
@@ -65,7 +65,7 @@ def read(text: Iterable[str]) -> tuple[int, Iterator[Line]]:
     return version, version_one.converted(body) if version == 1 else body
 
 
-def _until_end(found: Iterator[Line], number: int) -> Iterator[Line]:
+def _until_end(found: Iterator[ExportLine], number: int) -> Iterator[ExportLine]:
     for count, line in enumerate(found):
         number = line.number
         if line.record.get("type") != "end":
@@ -82,11 +82,11 @@ def _until_end(found: Iterator[Line], number: int) -> Iterator[Line]:
     raise InvalidInputError(f"line {number}: The export is cut short. Export the store again.")
 
 
-def _parse(line: str, number: int) -> Line:
+def _parse(line: str, number: int) -> ExportLine:
     try:
         record = json.loads(line.lstrip("\ufeff"))
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):
         raise InvalidInputError(f"line {number}: The export is damaged or cut short here.")
-    return Line(number, len(line), record)
+    return ExportLine(number, len(line), record)

@@ -50,7 +50,7 @@ def _dump(conn: Connection, file: IO[str], progress: Progress | None) -> dict[st
     starts = {}
     for bot in dumps.bots(conn):
         starts[bot] = file.tell()
-        write_archive(conn, bot, dumps.Filter(), file, progress)
+        write_archive(conn, bot, dumps.ExportFilter(), file, progress)
         file.write("\n")
     return starts
 
@@ -73,7 +73,7 @@ def _load(
 
         file.seek(start)
         stored = archive.lines(
-            told(dumps.records(conn, bot, dumps.Filter()), "Verifying", progress)
+            told(dumps.records(conn, bot, dumps.ExportFilter()), "Verifying", progress)
         )
         if any(ours != theirs for ours, theirs in zip_longest(iter(file.readline, "\n"), stored)):
             raise StorageError(

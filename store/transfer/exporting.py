@@ -55,7 +55,7 @@ def export(
         raise InvalidInputError(f"format must be one of: {', '.join(writers)}.")
     if format == "parquet" and isinstance(file, io.TextIOBase):
         raise InvalidInputError("Parquet is not text. Give a file's name, such as log.parquet.")
-    wanted = dumps.Filter(
+    wanted = dumps.ExportFilter(
         None if channel is None else inputs.identifier(channel, "channel"),
         None if author_id is None else inputs.identifier(author_id, "author_id"),
         inputs.moment(since, "since"),
@@ -82,7 +82,7 @@ def _is_part_of(file: Path, store: Path) -> bool:
 
 
 def write_archive(
-    conn: Connection, bot: str, wanted: dumps.Filter, out: IO[str], progress: Progress | None
+    conn: Connection, bot: str, wanted: dumps.ExportFilter, out: IO[str], progress: Progress | None
 ) -> int:
     sharding.read_each_worker_once(conn)
     messages = 0

@@ -26,7 +26,7 @@ from store.transfer import archive
 from store.values import Id
 
 
-class _Rehearsed(Exception):
+class _DryRunError(Exception):
     """Rolls back a dry run."""
 
 
@@ -95,9 +95,9 @@ class Run:
                 conn, self.history.bot, lines, counts, append=self.append, has_links=version >= 3
             )
             if self.dry_run:
-                raise _Rehearsed
+                raise _DryRunError
 
-        with open_text(path, self.encoding) as text, suppress(_Rehearsed):
+        with open_text(path, self.encoding) as text, suppress(_DryRunError):
             database_of(self.history).write(restore, text).result()
         return counts.report(self.dry_run)
 

@@ -8,7 +8,7 @@ from typing import IO, Any
 from sqlalchemy import Connection
 
 from store.db.transfer import flat
-from store.db.transfer.dumps import LOG_COLUMNS, USAGE_COLUMNS, Filter
+from store.db.transfer.dumps import LOG_COLUMNS, USAGE_COLUMNS, ExportFilter
 from store.errors import MissingExtraError
 from store.progress import Progress, told
 from store.spreadsheet import safe_cell
@@ -29,7 +29,7 @@ _GROUP_CHARACTERS = 8_000_000
 
 
 def write_csv(
-    conn: Connection, bot: str, wanted: Filter, out: IO[str], progress: Progress | None
+    conn: Connection, bot: str, wanted: ExportFilter, out: IO[str], progress: Progress | None
 ) -> int:
     # Quoted, so that a spreadsheet which splits at semicolons starts no cell inside a text.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
@@ -46,7 +46,7 @@ def _cell(value: Any) -> Any:
 
 
 def write_parquet(
-    conn: Connection, bot: str, wanted: Filter, out: IO[bytes], progress: Progress | None
+    conn: Connection, bot: str, wanted: ExportFilter, out: IO[bytes], progress: Progress | None
 ) -> int:
     try:
         import pyarrow as arrow

@@ -9,7 +9,7 @@ from store import inputs
 from store.context import loading
 from store.context.request import Request
 from store.db.transfer import flat
-from store.db.transfer.dumps import Filter
+from store.db.transfer.dumps import ExportFilter
 from store.progress import Progress
 
 # A budget that every conversation fits, and a model that stands for OpenAI's own rules.
@@ -17,7 +17,7 @@ _WHOLE = Request(max_tokens=inputs.MAX_COUNT, model="gpt-4.1", keeps_reasoning=T
 
 
 def write_conversations(
-    conn: Connection, bot: str, wanted: Filter, out: IO[str], progress: Progress | None
+    conn: Connection, bot: str, wanted: ExportFilter, out: IO[str], progress: Progress | None
 ) -> int:
     """The filter chooses conversations, and each is written whole. Returns how many messages."""
     count = 0

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from store.db.transfer.records import Line, wrong_field
+from store.db.transfer.records import ExportLine, wrong_field
 
 # These fields held JSON as text.
 _JSON = {
@@ -14,7 +14,7 @@ _JSON = {
 }
 
 
-def converted(lines: Iterable[Line]) -> Iterator[Line]:
+def converted(lines: Iterable[ExportLine]) -> Iterator[ExportLine]:
     for line in lines:
         record = line.record
         if record.get("type") == "tool_call":  # drawn from the messages again

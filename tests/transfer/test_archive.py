@@ -8,7 +8,7 @@ import pytest
 
 from store import HistoryStore, InvalidInputError, SyncHistoryStore, models
 from store.db.transfer import dumps
-from store.db.transfer.records import KINDS
+from store.db.transfer.records import RECORD_TYPES
 from store.transfer import export, import_file
 from tests.support import programs
 from tests.support.archives import day, exported, fill, kinds, records, reply
@@ -37,13 +37,13 @@ def test_every_column_is_exported_or_can_be_derived():
     tables = models.Model.metadata.tables
     assert tables.keys() - {table.name for table in dumps.TABLES.values()} == DERIVED_TABLES
     for type, table in dumps.TABLES.items():
-        fields = {dumps.RENAMED.get(name, name) for name in KINDS[type].checks}
+        fields = {dumps.RENAMED.get(name, name) for name in RECORD_TYPES[type].checks}
         assert set(table.c.keys()) - fields <= DERIVED_COLUMNS
 
 
 def test_the_manual_names_every_field():
     manual = (ROOT / "docs" / "exporting.md").read_text(encoding="utf-8")
-    names = {*KINDS, *(name for kind in KINDS.values() for name in kind.checks)}
+    names = {*RECORD_TYPES, *(name for kind in RECORD_TYPES.values() for name in kind.checks)}
     assert {name for name in names if f"`{name}`" not in manual} == set()
 
 
@@ -82,7 +82,7 @@ def test_a_round_trip_gives_the_same_bytes_and_contexts(sync, saved, other_url):
         assert [hit.text for hit in target.search("mended")] == ["mended"]
         assert target.add("a", "again", message_id="m10") is None
         assert target.add("a", "next").seq == sync.add("a", "next").seq
-    assert set(kinds(saved.read_text(encoding="utf-8"))) == {"header", "end", *KINDS}
+    assert set(kinds(saved.read_text(encoding="utf-8"))) == {"header", "end", *RECORD_TYPES}
 
 
 def test_an_export_joins_a_live_channel_only_with_append(sync, saved, url):
@@ -288,3 +288,26 @@ def in_version_2_terms(record):
 
 def as_text(record):
     return json.dumps(record, sort_keys=True)
+
+
+def test_links_and_pins_survive_a_fork_and_a_restore(sync, url, tmp_path):
+    sync.pin("c", sync.add("c", "Be careful", author_id="ann", message_id=1))
+    sync.add("c", "Hello", author_id="ben")
+    sync.add_response("c", reply({"type": "text", "text": "I will."}), reply_to=1)
+    sync.fork("c", "fork")
+    export(sync, tmp_path / "export.jsonl")
+    with SyncHistoryStore(url, bot="other") as target:
+        import_file(target, tmp_path / "export.jsonl")
+        found = [(message.pinned, message.question_seq) for message in target.messages()]
+    assert found == [(True, None), (False, None), (False, 1)] * 2
+
+
+def test_an_answer_that_is_exported_without_its_question_can_still_be_erased(sync, url, tmp_path):
+    sync.add("c", "Mine", author_id="ann", at=day(1))
+    sync.add("c", "About Ann", role="assistant", at=day(3))
+    sync.add("c", "Kept", author_id="ben", at=day(3))
+    export(sync, tmp_path / "export.jsonl", since=day(2))
+    with SyncHistoryStore(url, bot="other") as target:
+        import_file(target, tmp_path / "export.jsonl")
+        target.forget(author_id="ann")
+        assert [message.text for message in target.messages()] == ["Kept"]

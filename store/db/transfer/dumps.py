@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, Table, exists, or_, select, union
+from sqlalchemy import ColumnElement, Connection, Select, Table, exists, func, or_, select, union
 
 from store.db import rows
 from store.db.directory import by_bytes
 from store.db.messages import media
 from store.db.rows import channels, facts, message_ids, messages, preferences, ratios, turns
-from store.db.transfer.records import KINDS, Record
+from store.db.transfer.records import RECORD_TYPES, Record
 
 # Where each type of record is stored. A field is the column of its name, unless `RENAMED` has it.
 TABLES: dict[str, Table] = {
@@ -30,8 +30,8 @@ RENAMED = {"channel": "channel_id", "content": "blocks", "source_channel": "sour
 STORED_AS_JSON = ("content", "metadata", "pruning", "ratios", "raw_usage")
 
 _OF_A_CHANNEL = ("message", "message_id", "summary", "import", "turn")
-_THE_OWNERS = ("title", "owner_id", "metadata", "origin_key")  # kept from other people
-_GIVERS = ("title_from", "metadata_from")
+_ONLY_FOR_THE_OWNER = ("title", "owner_id", "metadata", "origin_key")
+_OTHER_PEOPLES_IDS = ("title_from", "metadata_from")
 _CHANNELS_PER_QUERY = 500
 _PAGE = 100
 
@@ -43,7 +43,7 @@ LOG_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Filter:
+class ExportFilter:
     """From `since` and up to, but not including, `until`."""
 
     channel: str | None = None
@@ -52,7 +52,7 @@ class Filter:
     until: datetime | None = None
 
     @property
-    def cuts_channels(self) -> bool:
+    def leaves_out_messages(self) -> bool:
         return any((self.author_id, self.since, self.until))
 
 
@@ -61,7 +61,7 @@ def bots(conn: Connection) -> list[str]:
     return sorted(conn.scalars(union(*owners)))
 
 
-def records(conn: Connection, bot: str, wanted: Filter) -> Iterator[Record]:
+def records(conn: Connection, bot: str, wanted: ExportFilter) -> Iterator[Record]:
     """The same history gives the same records on both databases."""
     for keys in _channel_keys(conn, bot, wanted):
         yield from _channels(conn, keys, wanted)
@@ -70,24 +70,25 @@ def records(conn: Connection, bot: str, wanted: Filter) -> Iterator[Record]:
             for keys in _channel_keys(conn, bot, wanted):
                 in_these = TABLES[type].c.channel_id.in_(keys)
                 yield from _read(conn, type, query.where(in_these), keys)
-    if wanted == Filter():
+    if wanted == ExportFilter():
         is_erased = ~exists().where(channels.c.id == turns.c.channel_id)
         erased = _fields("turn").where(turns.c.bot == bot, is_erased)
         yield from _read(conn, "turn", erased.order_by(turns.c.id, turns.c.channel_id), {})
         of_bot = _fields("ratio").where(ratios.c.bot == bot)
         yield from _read(conn, "ratio", _in_order(conn, ratios, of_bot), {})
-    if wanted.author_id or wanted == Filter():
-        wishes = _fields("preference").where(preferences.c.bot == bot)
+    if wanted.author_id or wanted == ExportFilter():
+        theirs = _fields("preference").where(preferences.c.bot == bot)
         if wanted.author_id:
-            wishes = wishes.where(preferences.c.author_id == wanted.author_id)
-        yield from _read(conn, "preference", _in_order(conn, preferences, wishes), {})
+            theirs = theirs.where(preferences.c.author_id == wanted.author_id)
+        yield from _read(conn, "preference", _in_order(conn, preferences, theirs), {})
     yield from _read(conn, "fact", _in_order(conn, facts, _facts(bot, wanted)), {})
 
 
-def _facts(bot: str, wanted: Filter) -> Select[Any]:
+def _facts(bot: str, wanted: ExportFilter) -> Select[Any]:
     source = rows.keys.c.key
     fields = (
-        source if name == "source_channel" else facts.c[name] for name in KINDS["fact"].checks
+        source if name == "source_channel" else facts.c[name]
+        for name in RECORD_TYPES["fact"].checks
     )
     query = select(*fields).outerjoin_from(
         facts, rows.keys, rows.keys.c.id == facts.c.source_channel_id
@@ -101,9 +102,11 @@ def _facts(bot: str, wanted: Filter) -> Select[Any]:
     )
 
 
-def _channel_keys(conn: Connection, bot: str, wanted: Filter) -> Iterator[dict[int, str]]:
+def _channel_keys(conn: Connection, bot: str, wanted: ExportFilter) -> Iterator[dict[int, str]]:
     """The channels' keys by id, a few hundred at a time, in the order that the channels began."""
-    query = select(channels.c.id, channels.c.key).where(channels.c.bot == bot, *of_channel(wanted))
+    query = select(channels.c.id, channels.c.key).where(
+        channels.c.bot == bot, *channel_conditions(wanted)
+    )
     query = query.order_by(channels.c.id).limit(_CHANNELS_PER_QUERY)
     last = 0
     while keys := dict(conn.execute(query.where(channels.c.id > last)).all()):
@@ -111,12 +114,12 @@ def _channel_keys(conn: Connection, bot: str, wanted: Filter) -> Iterator[dict[i
         last = max(keys)
 
 
-def _channels(conn: Connection, keys: dict[int, str], wanted: Filter) -> Iterator[Record]:
+def _channels(conn: Connection, keys: dict[int, str], wanted: ExportFilter) -> Iterator[Record]:
     query = _fields("channel").where(channels.c.id.in_(keys)).order_by(channels.c.id)
     left_out: tuple[str, ...] = ()
-    if wanted.cuts_channels:
+    if wanted.leaves_out_messages:
         reasons: list[ColumnElement[bool]] = [
-            exists().where(messages.c.channel_id == channels.c.id, *message_is(wanted))
+            exists().where(messages.c.channel_id == channels.c.id, *message_conditions(wanted))
         ]
         if wanted.author_id and not (wanted.since or wanted.until):
             reasons.append(channels.c.owner_id == wanted.author_id)
@@ -126,34 +129,50 @@ def _channels(conn: Connection, keys: dict[int, str], wanted: Filter) -> Iterato
         is_anothers = wanted.author_id and record.get("owner_id") != wanted.author_id
         for name in (
             *left_out,
-            *(_THE_OWNERS if is_anothers else ()),
-            *(_GIVERS if wanted.author_id else ()),
+            *(_ONLY_FOR_THE_OWNER if is_anothers else ()),
+            *(_OTHER_PEOPLES_IDS if wanted.author_id else ()),
         ):
             record.pop(name, None)
         yield record
 
 
-def _query(conn: Connection, type: str, wanted: Filter) -> Select[Any] | None:
+def _query(conn: Connection, type: str, wanted: ExportFilter) -> Select[Any] | None:
     """The wanted messages, or the records of this type that belong to them."""
     table = TABLES[type]
     query = _in_order(conn, table, _fields(type))
     if table is message_ids:  # a message's own record has its first id
         is_first = messages.c.message_id == message_ids.c.message_id
         query = query.where(~exists().where(same_message(table), is_first))
-    if not wanted.cuts_channels:
+    if not wanted.leaves_out_messages:
         return query
     if table is messages:
-        return query.where(*message_is(wanted))
+        return _with_askers(query, wanted).where(*message_conditions(wanted))
     if table is rows.summaries:  # a summary speaks of everybody, and of all earlier times
         return None
     in_channel = table.c.channel_id == messages.c.channel_id
     belongs = same_message(table) if "seq" in table.c else in_channel
-    return query.where(exists().where(belongs, *message_is(wanted)))
+    return query.where(exists().where(belongs, *message_conditions(wanted)))
+
+
+def _with_askers(query: Select[Any], wanted: ExportFilter) -> Select[Any]:
+    """An answer whose question is too old for the export must still say whose it is."""
+    if wanted.since is None:
+        return query
+    question = messages.alias("question")
+    left_out = select(question.c.author_id).where(
+        question.c.channel_id == messages.c.channel_id,
+        question.c.seq == messages.c.question_seq,
+        question.c.sent_at.is_(None) | (question.c.sent_at < wanted.since),
+    )
+    asker_id = func.coalesce(messages.c.asker_id, left_out.scalar_subquery())
+    return query.with_only_columns(
+        *(asker_id if each.name == "asker_id" else each for each in query.selected_columns)
+    )
 
 
 def _fields(type: str) -> Select[Any]:
     columns = {"channel_id": channels.c.id, **TABLES[type].c}
-    return select(*(columns[RENAMED.get(name, name)] for name in KINDS[type].checks))
+    return select(*(columns[RENAMED.get(name, name)] for name in RECORD_TYPES[type].checks))
 
 
 def _in_order(conn: Connection, table: Table, query: Select[Any]) -> Select[Any]:
@@ -165,7 +184,7 @@ def _read(
     conn: Connection, type: str, query: Select[Any], keys: dict[int, str]
 ) -> Iterator[Record]:
     """A record for each row of `_fields`. What is NULL is left out."""
-    names = ["type", *KINDS[type].checks]
+    names = ["type", *RECORD_TYPES[type].checks]
     as_json = [name for name in STORED_AS_JSON if name in names]
     for row in stream(conn, query):
         values = (type, keys.get(row[0]), *row[1:]) if names[1] == "channel" else (type, *row)
@@ -188,11 +207,11 @@ def same_message(table: Table) -> ColumnElement[bool]:
     return (table.c.channel_id == messages.c.channel_id) & (table.c.seq == messages.c.seq)
 
 
-def of_channel(wanted: Filter) -> list[ColumnElement[bool]]:
+def channel_conditions(wanted: ExportFilter) -> list[ColumnElement[bool]]:
     return [channels.c.key == wanted.channel] if wanted.channel else []
 
 
-def message_is(wanted: Filter) -> list[ColumnElement[bool]]:
+def message_conditions(wanted: ExportFilter) -> list[ColumnElement[bool]]:
     return [
         *([messages.c.author_id == wanted.author_id] if wanted.author_id else []),
         *([messages.c.sent_at >= wanted.since] if wanted.since else []),

@@ -6,7 +6,13 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Text, case, false, func, select
 
 from store.db.rows import channels, messages, turns
-from store.db.transfer.dumps import Filter, message_is, of_channel, same_message, stream
+from store.db.transfer.dumps import (
+    ExportFilter,
+    channel_conditions,
+    message_conditions,
+    same_message,
+    stream,
+)
 
 _PERSON = func.coalesce(
     messages.c.author_id,
@@ -30,20 +36,20 @@ IS_DM = func.coalesce(channels.c.is_dm, false())  # as the views have it
 
 
 def log(
-    conn: Connection, bot: str, wanted: Filter, columns: Sequence[ColumnElement[Any]]
+    conn: Connection, bot: str, wanted: ExportFilter, columns: Sequence[ColumnElement[Any]]
 ) -> Iterator[Sequence[Any]]:
     query = (
         select(*columns)
         .select_from(messages.join(channels).outerjoin(turns, same_message(turns)))
-        .where(channels.c.bot == bot, *of_channel(wanted), *message_is(wanted))
+        .where(channels.c.bot == bot, *channel_conditions(wanted), *message_conditions(wanted))
         .order_by(messages.c.channel_id, messages.c.seq)
     )
     return stream(conn, query)
 
 
-def conversations(conn: Connection, bot: str, wanted: Filter) -> Sequence[str]:
+def conversations(conn: Connection, bot: str, wanted: ExportFilter) -> Sequence[str]:
     """The keys of the channels that hold a wanted message."""
     held = select(messages.c.seq).where(messages.c.channel_id == channels.c.id)
-    query = select(channels.c.key).where(channels.c.bot == bot, *of_channel(wanted))
-    query = query.where(held.where(*message_is(wanted)).exists())
+    query = select(channels.c.key).where(channels.c.bot == bot, *channel_conditions(wanted))
+    query = query.where(held.where(*message_conditions(wanted)).exists())
     return conn.scalars(query.order_by(channels.c.id)).all()

@@ -1,7 +1,7 @@
 """The records of an export, version 3. docs/exporting.md explains each field.
 
-This is a promise to users, so it is spelled out here and not drawn from the models. When the
-schema changes, `dumps` and `restores` change with it, and this stays.
+Users rely on this format, so it is spelled out here and not drawn from the models. A new field
+needs a new version, because earlier releases refuse fields that they do not know.
 """
 
 import math
@@ -19,7 +19,7 @@ Check = Callable[[Any], Any]
 _WRAPPING = 10
 
 
-class Line(NamedTuple):
+class ExportLine(NamedTuple):
     """A record as a file has it."""
 
     number: int
@@ -76,7 +76,7 @@ def _blocks(value: Any) -> Any:
     return _json([_exactly(dict, block) for block in _exactly(list, value)])
 
 
-class Kind:
+class RecordType:
     """The fields of one type of record, in the order that they are written, with their checks."""
 
     def __init__(self, *, required: str, **checks: Check) -> None:
@@ -86,8 +86,8 @@ class Kind:
 
 
 # In the order of an export. Whatever a record refers to comes before it.
-KINDS = {
-    "channel": Kind(
+RECORD_TYPES = {
+    "channel": RecordType(
         required="channel last_seq total_tokens reset_seq",
         channel=_key,
         title=_text,
@@ -108,7 +108,7 @@ KINDS = {
         pruning=_json,
         past_author_id=_text,
     ),
-    "message": Kind(
+    "message": RecordType(
         required="channel seq role text stored_at tokens tokens_estimated running_tokens",
         channel=_key,
         seq=_whole,
@@ -136,8 +136,10 @@ KINDS = {
         after_seq=_whole,
         fingerprint=_text,
     ),
-    "message_id": Kind(required="channel message_id", channel=_key, message_id=_text, seq=_whole),
-    "summary": Kind(
+    "message_id": RecordType(
+        required="channel message_id", channel=_key, message_id=_text, seq=_whole
+    ),
+    "summary": RecordType(
         required="channel first_seq last_seq text tokens stored_at",
         channel=_key,
         first_seq=_whole,
@@ -146,14 +148,14 @@ KINDS = {
         tokens=_whole,
         stored_at=_time,
     ),
-    "import": Kind(
+    "import": RecordType(
         required="channel first_seq last_seq digest",
         channel=_key,
         first_seq=_whole,
         last_seq=_whole,
         digest=_text,
     ),
-    "turn": Kind(
+    "turn": RecordType(
         required="called_at",
         channel=_key,
         seq=_whole,
@@ -183,11 +185,11 @@ KINDS = {
         response_id=_text,
         raw_usage=_object,
     ),
-    "ratio": Kind(required="model size ratio", model=_text, size=_whole, ratio=_number),
-    "preference": Kind(
+    "ratio": RecordType(required="model size ratio", model=_text, size=_whole, ratio=_number),
+    "preference": RecordType(
         required="author_id", author_id=_text, max_messages=_whole, max_tokens=_whole
     ),
-    "fact": Kind(
+    "fact": RecordType(
         required="author_id key text everywhere stored_at",
         author_id=_key,
         key=_key,
@@ -200,13 +202,13 @@ KINDS = {
 }
 
 
-def checked(line: Line) -> tuple[str, Record]:
+def checked(line: ExportLine) -> tuple[str, Record]:
     """A record's type, and all the fields of that type as Python values. Absent ones are None."""
     given = line.record
     type = given.pop("type", None)
-    if not isinstance(type, str) or type not in KINDS:
+    if not isinstance(type, str) or type not in RECORD_TYPES:
         raise InvalidInputError(f"line {line.number}: This is no record of an export.")
-    kind, name = KINDS[type], ""
+    kind, name = RECORD_TYPES[type], ""
     fields = kind.blank.copy()
     try:
         for name, value in given.items():

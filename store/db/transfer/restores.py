@@ -25,20 +25,20 @@ from store.db.transfer.dumps import RENAMED, STORED_AS_JSON, TABLES
 from store.db.transfer.imports import ImportCounts
 from store.db.transfer.incoming import IncomingRow
 from store.db.transfer.old_links import OldLinks
-from store.db.transfer.records import KINDS, Line, Record
+from store.db.transfer.records import RECORD_TYPES, ExportLine, Record
 from store.db.transfer.spool import Spool
 from store.errors import InvalidInputError, SchemaError
 from store.importers.values import Preview
 
 _SAME_TURN = ("called_at", "model", "label", "input_tokens", "output_tokens")
-_OF_ITS_PLACE = ("channel", "uses", "stored_at", "after_seq", "fingerprint")
+_NOT_MERGED = ("channel", "uses", "stored_at", "after_seq", "fingerprint")
 _LOCKS_PER_QUERY = 2_000
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 _THIS_CHANNEL = channels.update().where(channels.c.id == bindparam("channel_id"))
 _SET_STATE = Statement(
     _THIS_CHANNEL.values(
-        {name: bindparam(name) for name in KINDS["channel"].checks if name != "channel"}
+        {name: bindparam(name) for name in RECORD_TYPES["channel"].checks if name != "channel"}
     )
 )
 _SET_ACTIVITY = Statement(_THIS_CHANNEL.values(active_at=bindparam("active_at")))
@@ -59,7 +59,7 @@ class _RecordMismatchError(Exception):
 def restore(
     conn: Connection,
     bot: str,
-    lines: Iterable[Line],
+    lines: Iterable[ExportLine],
     counts: ImportCounts,
     *,
     append: bool = False,
@@ -97,13 +97,13 @@ class _Restore:
         self._conn = conn
         self._bot = bot
         self._spool = spool
-        self._tally = counts
+        self._counts = counts
         self._links = links
         self._unlocked: list[str] = []
         self._undated: set[int] = set()  # new channels whose records lack `active_at`
         self._first_turn = 0  # turns from this id on were stored by this restore
 
-    def put(self, batch: list[Line]) -> None:
+    def put(self, batch: list[ExportLine]) -> None:
         by_type = defaultdict(list)
         for line in batch:
             type, fields = records.checked(line)
@@ -116,7 +116,7 @@ class _Restore:
             self._put_channels(by_type.pop("channel"))
         if by_type:
             self._lock_existing()
-        for type in KINDS:
+        for type in RECORD_TYPES:
             if rows := by_type.get(type):
                 self._put(type, rows)
 
@@ -136,10 +136,10 @@ class _Restore:
                 row["active_at"] = datetime.now(UTC)
                 self._undated.add(row["channel_id"])
         _SET_STATE.run_many(self._conn, new)
-        self._tally.channels += len(rows)
+        self._counts.channels += len(rows)
 
     def _lock_existing(self) -> None:
-        """Once all are known, and in order of key as every other job does, so none can deadlock."""
+        """Lock them all at once and in order of key, as every job does, so none can deadlock."""
         for keys in in_batches(sorted(self._unlocked), _LOCKS_PER_QUERY):
             lock_channels(self._conn, self._bot, keys)
         self._unlocked = []
@@ -154,7 +154,7 @@ class _Restore:
             _REMEMBER_ID.run_many(self._conn, self._with_channel_ids(self._in_new_channels(rows)))
         elif "channel_id" in table.c:
             insert_many(self._conn, table, self._with_channel_ids(self._in_new_channels(rows)))
-        else:  # what the bot has learnt or been told since stays
+        else:  # a ratio, a preference or a fact that is here already is kept
             if type == "fact" and not (rows := self._with_sources(rows)):
                 return
             keep = upsert(self._conn, table).on_conflict_do_nothing()
@@ -175,7 +175,7 @@ class _Restore:
     def _put_messages(self, rows: list[Record]) -> None:
         self._spool.add(_incoming(row) for row in rows if row["channel"] in self.existing)
         new = self._in_new_channels(rows)
-        self._tally.add([row["role"] for row in new], map(_preview, new))
+        self._counts.add([row["role"] for row in new], map(_preview, new))
         pending = [writer.PendingRow(row, *row.pop("uses")) for row in self._with_channel_ids(new)]
         if self._links:
             self._links.link_messages(pending)
@@ -255,7 +255,7 @@ def _tool_uses(number: int, message: Record) -> tuple[Calls, Results]:
 
 def _incoming(row: Record) -> IncomingRow:
     """The message gets another seq in a channel that exists, so what goes by seqs is left out."""
-    columns = {name: value for name, value in row.items() if name not in _OF_ITS_PLACE}
+    columns = {name: value for name, value in row.items() if name not in _NOT_MERGED}
     return incoming.packed(row["channel"], 0, writer.PendingRow(columns, *row["uses"]))
 
 
