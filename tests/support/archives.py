@@ -40,6 +40,7 @@ def fill(history):
     history.edit("a", "m11", "mended")
     history.delete("a", "m10", "never seen")
     history.set_preferences(1, max_messages=3)
+    history.remember(1, "Has a cat.", key="pet", source=history.get("a", message_id="m0"))
 
 
 def exported(history, **options):
