@@ -186,8 +186,9 @@ def install_function(conn: Connection) -> None:
     prepare_migration(conn)
     function.create_if_missing(conn)
     if has_citus(conn) and layout(conn).shards:
-        # A worker's session does not have ours.
-        conn.exec_driver_sql(f"ALTER FUNCTION {function.SIGNATURE} SET search_path FROM CURRENT")
+        # A worker's session does not have our search path.
+        schema = conn.scalar(select(func.quote_ident(func.current_schema())))
+        conn.exec_driver_sql(f"ALTER FUNCTION {function.SIGNATURE} SET search_path TO {schema}")
         conn.exec_driver_sql(
             f"SELECT create_distributed_function('{function.SIGNATURE}', 'channel', "
             f"colocate_with => '{channels.name}')"
