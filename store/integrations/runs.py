@@ -335,7 +335,10 @@ class RunChannel:
 
     async def add_reply(self, reply: object, id: str, call: RunCall) -> None:
         body, turn = providers.read_response(reply, model=model_of(call.context))
-        await self._writer(call, id).write(body, turn, usage_only=self.is_detached)
+        if self.is_detached:
+            await self._writer(call).write(body, turn, usage_only=True)
+        else:  # the framework may have streamed it, and stopped early or asked for no usage
+            await self._writer(call, id).write_streamed(body, turn)
 
     async def add_usage(self, reply: object, call: RunCall) -> None:
         """Count a model call whose reply the framework threw away."""

@@ -25,6 +25,7 @@ _OWN_USAGE_FIELDS = {
     "cost_in_usd_ticks": "xai",
 }
 _ID_PREFIXES = {"gen-": "openrouter", "msg_bdrk_": "bedrock", "msg_vrtx_": "vertex"}
+_LLAMA_SERVER_BUILD = re.compile(r"b\d+-[0-9a-f]{7,}")
 # In all three of its APIs. OpenAI's ids have another length, and other servers' are hexadecimal.
 _LLAMA_SERVER_ID = re.compile(r"(chatcmpl-|resp_)(?=.*[A-Z])[a-zA-Z0-9]{32}")
 _DOMAINS = {
@@ -68,6 +69,8 @@ def of_response(response: Block) -> str | None:
         case {"system_fingerprint": str(build)} if build.startswith("vllm"):
             return "vllm"
         case {"timings": {"predicted_n": _}}:
+            return "llama.cpp"
+        case {"system_fingerprint": str(build)} if _LLAMA_SERVER_BUILD.fullmatch(build):
             return "llama.cpp"
         case {"id": str(id)} if _LLAMA_SERVER_ID.fullmatch(id):
             return "llama.cpp"

@@ -1,6 +1,7 @@
 """`HistoryCapability` beside pydantic-ai's own history, approvals and retries."""
 
 import asyncio
+import contextlib
 import json
 from contextlib import AsyncExitStack
 
@@ -8,6 +9,8 @@ import pytest
 
 from tests.support.agents import SYSTEM, agent, look, lookups, reply
 from tests.support.media import encoded, png
+from tests.support.stream_server import StreamServer
+from tests.support.streams import chunk
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("backend", ["sqlite"])]
 
@@ -285,3 +288,19 @@ async def test_feedback_on_a_rejected_answer_does_not_take_over_the_question(
     assert ["allergic" in str(request) for request in server.requests] == [True] * 3
     await history.forget(author_id=7)
     assert not {"Rude.", "Be polite.", "Polite."} & {*await texts(history)}
+
+
+async def test_a_stream_that_is_left_early_is_estimated(history):
+    with StreamServer() as model:
+        model.play("openai", [chunk(content=" word") | {"model": "gpt-4o"}] * 5, "wait")
+        url = model.url.removesuffix("/v1")
+        async with (
+            agent("pydantic_ai", history, "openai", url) as bot,
+            bot.agent.run_stream("A story?", deps="c") as result,
+            contextlib.aclosing(result.stream_text(debounce_by=None)) as texts_so_far,
+        ):
+            await anext(texts_so_far)
+    [stopped] = await history.recent("c", 1)
+    assert (stopped.text, stopped.usage.estimated) == (" word", True)
+    assert stopped.usage.cost_usd > 0
+    assert (await history.stats("c")).turns == 1

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from store import HistoryStore, InvalidInputError
-from tests.support import programs
+from tests.support import llama, programs
 from tests.support.agents import FRAMEWORKS, MODELS, SYSTEM, Forecast, agent, lookups, reply
 from tests.support.model_server import (
     chat_call,
@@ -349,3 +349,16 @@ async def test_a_call_that_is_cancelled_is_estimated_and_counted(framework, hist
     [(author_id, estimated, cost)] = sql("select author_id, estimated, cost_usd from history_usage")
     assert (author_id, bool(estimated), cost > 0) == ("7", True, True)
     assert await log(history) == [("user", "Weather?")]
+
+
+@one_database
+async def test_a_real_llama_server_takes_a_group_chat_with_a_note(
+    framework, history, llama_model, sql, monkeypatch
+):
+    monkeypatch.setitem(MODELS, "openai", "local")
+    await history.add("c", "Hi", author="Bob")
+    with llama.LlamaServer(llama_model, "Mistral-Small-3.2-24B-Instruct-2506") as mistral:
+        async with agent(framework, history, "openai", mistral.url, tools=(), note="Noon") as bot:
+            for mode in "async", "streamed":
+                assert await bot.ask("c", "A story?", mode) == llama.STORY
+    assert sql("select provider, output_tokens from history_usage") == [("llama.cpp", 11)] * 2

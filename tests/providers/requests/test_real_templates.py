@@ -146,6 +146,7 @@ def cleared_calls(history, channel):
     history.add(channel, "ZZask_")
     for n in range(6):
         call(history, channel, n, size=200)
+    assert "[Cleared" in str(history.context(channel, max_tokens=2000).for_openai())
     return {"max_tokens": 2000}, "ZZin0_ ZZresult5_"
 
 
