@@ -18,7 +18,7 @@ from store.context import tokens
 from store.db.engine import address
 from store.db.engine.database import Calls, Database
 from store.db.engine.waiting import Pending
-from store.db.messages import appends
+from store.db.writing import appends
 from store.errors import InvalidInputError
 from store.memory.embedding import Embedder, Embeddings
 from store.providers.prices import Prices

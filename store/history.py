@@ -23,8 +23,9 @@ from store.db.erasure import forgetting
 from store.db.erasure.scope import ErasureScope
 from store.db.memory import facts as stored_facts
 from store.db.memory import pins, preferences
-from store.db.messages import changes, log, lookup, tail, totals, turns
+from store.db.messages import changes, log, lookup, tail, totals
 from store.db.transfer import imports
+from store.db.writing import turns
 from store.errors import InvalidInputError
 from store.importers.values import ImportReport
 from store.memory import facts, search
@@ -369,7 +370,7 @@ class HistoryStore:
         until: datetime | None = None,
     ) -> AsyncIterator[Message]:
         """The whole log in bounded memory, channel by channel. `until` is exclusive."""
-        wanted = log.Filter.of(channel, author_id, dm, since, until)
+        wanted = log.LogFilter.of(channel, author_id, dm, since, until)
         return log.Pages(self.scope.reading(wanted.channel), self.scope.bot, wanted)
 
     async def stats(
@@ -383,7 +384,7 @@ class HistoryStore:
     ) -> Stats:
         """Totals of what matches all the filters. A person's are their messages, and the calls
         that answered them. `until` is exclusive."""
-        wanted = log.Filter.of(channel, author_id, None, since, until, guild_id)
+        wanted = log.LogFilter.of(channel, author_id, None, since, until, guild_id)
         return await self.scope.reading(wanted.channel).read(totals.stats, self.scope.bot, wanted)
 
     # Long memory

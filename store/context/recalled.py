@@ -9,7 +9,7 @@ from store.context import headings, speakers
 from store.context.cuts import cut_text
 from store.context.request import Request
 from store.search import terms
-from store.search.questions import Question
+from store.search.questions import RecallQuery
 from store.values import Message
 
 _SHORTEST_LINE = 24
@@ -44,7 +44,7 @@ def passage(best_first: Iterable[Message], limit: int, request: Request) -> str 
     return "\n".join([_HEADING, *(lines[place] for place in sorted(lines))]) if lines else None
 
 
-def search_hit(message: Message, question: Question, *, has_number: bool) -> str:
+def search_hit(message: Message, question: RecallQuery, *, has_number: bool) -> str:
     """A line for the model's own search. Of a long text, it has the part around a match."""
     text = message.text
     if len(text) > _EXCERPT:

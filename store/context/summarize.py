@@ -18,7 +18,8 @@ from store.db.directory import ChannelState, find_channel
 from store.db.engine import waiting
 from store.db.engine.database import Database
 from store.db.memory import summaries
-from store.db.messages import media, turns
+from store.db.messages import media
+from store.db.writing import turns
 from store.errors import BudgetError, InvalidInputError
 from store.values import Message, ModelCall
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select, text
 
-from store.db.messages import function
 from store.db.rows import askers, channels, erasures, facts, keys
+from store.db.writing import function
 from store.errors import InvalidInputError
 from store.models import Model
 

@@ -15,7 +15,8 @@ from store import drafts, inputs, providers
 from store.context.request import Request
 from store.db.directory import lock_channel
 from store.db.engine import address
-from store.db.messages import appends, pruning
+from store.db.messages import pruning
+from store.db.writing import appends
 from store.dropin import replay
 from store.dropin.ledger import Ledger
 from store.errors import InvalidInputError

@@ -11,7 +11,8 @@ from store import drafts, inputs, providers
 from store.bot_scope import BotScope
 from store.context import tokens
 from store.db.directory import find_channel
-from store.db.messages import appends, changes, dialogue, tail
+from store.db.messages import changes, dialogue, tail
+from store.db.writing import appends
 from store.errors import InvalidInputError
 from store.values import Message, MessageDraft, Role
 

@@ -8,7 +8,8 @@ from sqlalchemy import Connection
 from store import drafts, inputs, providers
 from store.context.view import unmerged_items
 from store.db.directory import find_channel
-from store.db.messages import changes, late, tail, turns
+from store.db.messages import changes, tail
+from store.db.writing import late, turns
 from store.errors import InvalidInputError, MissingExtraError
 from store.history import HistoryStore
 from store.providers.openai_responses.items import as_stored

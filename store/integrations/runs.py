@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 from store import drafts, inputs, providers
 from store.context.view import Context, model_of
-from store.db.messages import steps as stored_steps
 from store.db.messages import tail
+from store.db.writing import steps as stored_steps
 from store.errors import InvalidInputError
 from store.history import HistoryStore
 from store.integrations.run_steps import (

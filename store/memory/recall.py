@@ -14,7 +14,7 @@ from store.db.search import hits, index, unindexed
 from store.db.search import vectors as stored_vectors
 from store.db.search.scope import SearchScope
 from store.search import questions, ranking, vectors
-from store.search.questions import Group, Meaning, Question
+from store.search.questions import Group, Meaning, RecallQuery
 from store.search.ranking import Place
 from store.values import Message
 
@@ -102,7 +102,7 @@ class _Timeline:
 
 
 def find(
-    database: Database, bot: str, keys: Sequence[str], question: Question, limit: int
+    database: Database, bot: str, keys: Sequence[str], question: RecallQuery, limit: int
 ) -> list[Message]:
     update_index(database, bot, keys)
     return database.read(_in_channels, bot, keys, question, limit).result()
@@ -117,7 +117,7 @@ def update_index(database: Database, bot: str, keys: Sequence[str]) -> None:
 def relevant(
     conn: Connection,
     channels: Sequence[ChannelState],
-    question: Question,
+    question: RecallQuery,
     limit: int,
     before_seq: int = tail.END,
 ) -> list[Message]:
@@ -163,7 +163,7 @@ def by_activity(conn: Connection, bot: str, keys: Sequence[str]) -> list[Channel
 
 
 def _in_channels(
-    conn: Connection, bot: str, keys: Sequence[str], question: Question, limit: int
+    conn: Connection, bot: str, keys: Sequence[str], question: RecallQuery, limit: int
 ) -> list[Message]:
     return media.whole(conn, bot, relevant(conn, by_activity(conn, bot, keys), question, limit))
 

@@ -68,7 +68,7 @@ class Meaning(NamedTuple):
     vector: bytes
 
 
-class Question(NamedTuple):
+class RecallQuery(NamedTuple):
     words: list[Word]
     dates: list[Group]
     as_entry: str  # the terms that a message with the same text has
@@ -88,7 +88,7 @@ def checked(value: object, what: str) -> str:
     return inputs.clean(value[:_MAX_CHARACTERS])
 
 
-def read(text: str, meaning: Meaning | None = None) -> Question:
+def read(text: str, meaning: Meaning | None = None) -> RecallQuery:
     text = text[:_MAX_CHARACTERS]
     found = list(dict.fromkeys(terms.split(_POLITE.sub(" ", text), characters=True)))
     stop = _STOP.difference(terms.split(" ".join(_NAME.findall(text))))
@@ -104,7 +104,7 @@ def read(text: str, meaning: Meaning | None = None) -> Question:
         for forms, term in by_forms.items()
     ]
     as_entry = " ".join(terms.split(text, characters=True))
-    return Question(words, _dates(terms.fold(text)), as_entry, meaning)
+    return RecallQuery(words, _dates(terms.fold(text)), as_entry, meaning)
 
 
 def without_names(text: str, authors: Iterable[str]) -> str:

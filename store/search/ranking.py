@@ -9,7 +9,7 @@ from statistics import median_low
 from typing import NamedTuple
 
 from store.search import terms
-from store.search.questions import Group, Question
+from store.search.questions import Group, RecallQuery
 from store.values import Message
 
 Place = tuple[int, int]  # a channel's row id, and a seq
@@ -50,7 +50,7 @@ class Relevance:
     the similarities pick a shortlist, and the shortlist's entries decide the order.
     """
 
-    def __init__(self, question: Question, postings: Mapping[Group, list[int]], seqs: range):
+    def __init__(self, question: RecallQuery, postings: Mapping[Group, list[int]], seqs: range):
         self._asked = question.as_entry
         self._postings = postings
         self._seqs = seqs

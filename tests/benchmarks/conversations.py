@@ -14,9 +14,9 @@ from sqlalchemy import bindparam
 from store import HistoryStore
 from store.db import directory
 from store.db.engine.statements import Statement, insert_many
-from store.db.messages import cursors, turns, writer
 from store.db.rows import channels
 from store.db.rows import turns as turns_table
+from store.db.writing import cursors, turns, writer
 from store.values import ModelCall, Usage
 from tests.benchmarks.databases import BACKENDS, databases
 from tests.benchmarks.scale import timed

@@ -11,7 +11,7 @@ from statistics import median
 from time import perf_counter
 
 from store import HistoryStore, drafts, tokens
-from store.db.messages import appends
+from store.db.writing import appends
 from store.values import ParsedMessage
 from tests.benchmarks.contenders import TEXT, Ours
 from tests.benchmarks.databases import BACKENDS, databases

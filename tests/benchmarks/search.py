@@ -17,8 +17,8 @@ from sqlalchemy import literal, select
 
 from store import HistoryStore
 from store.db.directory import lock_channel
-from store.db.messages import appends
 from store.db.rows import channels, messages
+from store.db.writing import appends
 from store.values import MessageDraft, ParsedMessage
 from tests.benchmarks.databases import BACKENDS, databases
 

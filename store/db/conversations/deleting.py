@@ -8,9 +8,9 @@ from sqlalchemy import Connection, Row, func, select
 from store.db import directory
 from store.db.erasure import scrubbing
 from store.db.memory import facts
-from store.db.messages import late
 from store.db.rows import messages, turns
 from store.db.search import index
+from store.db.writing import late
 
 _OPEN_QUESTIONS = 5
 

@@ -6,8 +6,9 @@ from sqlalchemy import Connection, select
 
 from store.db.conversations import rewinding
 from store.db.directory import ChannelState, find_channel
-from store.db.messages import appends, lookup
+from store.db.messages import lookup
 from store.db.rows import messages
+from store.db.writing import appends
 from store.errors import InvalidInputError
 from store.values import Message, MessageDraft, OldReply
 

@@ -18,9 +18,10 @@ from store.db.erasure import scrubbing, usage
 from store.db.erasure.planning import DESCRIPTION, IS_DESCRIBED, IS_EMPTY, ChannelErasure, plan
 from store.db.erasure.scope import ErasureScope
 from store.db.memory import facts as stored_facts
-from store.db.messages import late, removal
+from store.db.messages import removal
 from store.db.rows import channels, facts, messages, preferences, summaries
 from store.db.search import index
+from store.db.writing import late
 
 _CHANNELS_PER_BATCH = 250
 _SEARCHES_FOR_NEW_FORKS = 3

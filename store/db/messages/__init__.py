@@ -1,1 +1,1 @@
-"""Storing, reading and changing messages."""
+"""Reading and changing stored messages."""

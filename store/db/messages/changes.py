@@ -15,9 +15,10 @@ from store.db.engine.database import Database
 from store.db.engine.statements import upsert
 from store.db.erasure import scrubbing
 from store.db.memory import summaries
-from store.db.messages import calls, late, lookup, media, removal
+from store.db.messages import calls, lookup, media, removal
 from store.db.rows import channels, message_ids, messages, turns
 from store.db.search import index
+from store.db.writing import late
 from store.errors import InvalidInputError
 from store.values import Id, Message, MessageDraft, ParsedMessage
 

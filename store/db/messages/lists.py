@@ -12,8 +12,9 @@ from sqlalchemy import ColumnElement, Connection, Select, select
 from store.batching import in_batches
 from store.db.directory import ChannelState, find_channel
 from store.db.memory import summaries
-from store.db.messages import appends, changes, media, pruning
+from store.db.messages import changes, media, pruning
 from store.db.rows import MESSAGES, messages, to_message
+from store.db.writing import appends
 from store.values import Message, MessageDraft
 
 _BATCH = 1000

@@ -20,7 +20,7 @@ Place = tuple[int, int]  # a channel's row id, and a seq
 
 
 @dataclass(frozen=True)
-class Filter:
+class LogFilter:
     """Which messages `messages` gives, or `stats` counts. Only the second has `guild_id`."""
 
     channel: str | None = None
@@ -53,7 +53,7 @@ class Filter:
 class Pages(AsyncIterator[Message]):
     """Walks the log a page at a time, with no transaction open in between."""
 
-    def __init__(self, database: Calls, bot: str, wanted: Filter) -> None:
+    def __init__(self, database: Calls, bot: str, wanted: LogFilter) -> None:
         self._database = database
         self._bot = bot
         self._wanted = wanted
@@ -75,7 +75,7 @@ class Pages(AsyncIterator[Message]):
 
 
 def _page(
-    conn: Connection, bot: str, wanted: Filter, after: Place
+    conn: Connection, bot: str, wanted: LogFilter, after: Place
 ) -> tuple[list[Message], Place | None]:
     """The next messages, channel by channel, and where to go on from if there may be more."""
     # A subquery and not a join, so that both planners walk the primary key and never sort.

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, case, exists, func, select
 
 from store.db.directory import id_of
-from store.db.messages.log import Filter
+from store.db.messages.log import LogFilter
 from store.db.rows import channels, messages, turns
 from store.values import Stats
 
@@ -37,7 +37,7 @@ _USED = select(
 )
 
 
-def stats(conn: Connection, bot: str, wanted: Filter) -> Stats:
+def stats(conn: Connection, bot: str, wanted: LogFilter) -> Stats:
     said = _SAID.where(*_conditions(wanted, messages, messages.c.sent_at))
     used = _USED.where(*_conditions(wanted, turns, turns.c.called_at), turns.c.bot == bot)
     if wanted.channel is not None:
@@ -54,7 +54,9 @@ def stats(conn: Connection, bot: str, wanted: Filter) -> Stats:
     return Stats(**conn.execute(said).one()._asdict(), **conn.execute(used).one()._asdict())
 
 
-def _conditions(wanted: Filter, table: Table, at: ColumnElement[Any]) -> list[ColumnElement[bool]]:
+def _conditions(
+    wanted: LogFilter, table: Table, at: ColumnElement[Any]
+) -> list[ColumnElement[bool]]:
     """A message's author wrote it, and a turn's author is the person whom it answered."""
     found: list[ColumnElement[bool]] = []
     if wanted.author_id:

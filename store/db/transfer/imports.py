@@ -19,11 +19,11 @@ from store.db.conversations import rewinding
 from store.db.directory import ChannelState, find_channels, lock_channels
 from store.db.engine.database import Database
 from store.db.engine.statements import Statement, insert_many
-from store.db.messages import cursors, turns, writer
-from store.db.messages.cursors import ChannelCursor
 from store.db.transfer import incoming, missing
 from store.db.transfer.incoming import IncomingRow
 from store.db.transfer.spool import Spool, SpooledChannel
+from store.db.writing import cursors, turns, writer
+from store.db.writing.cursors import ChannelCursor
 from store.importers.values import ChatDetails, ImportReport, Preview, Reading
 from store.progress import Count, Progress
 from store.providers.prices import Prices

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from store import batching, drafts, inputs
 from store.db.messages.calls import Calls, Results
-from store.db.messages.writer import PendingRow
+from store.db.writing.writer import PendingRow
 from store.errors import InvalidInputError
 from store.importers.values import ImportEntry
 from store.values import ModelCall

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, Text, bindparam, func, select
 
 from store.db.engine.statements import Statement
-from store.db.messages.writer import PendingRow
 from store.db.rows import channels, messages, turns
 from store.db.transfer.records import Record
+from store.db.writing.writer import PendingRow
 from store.questions import LogLinker
 
 _ITS_QUESTION = select(messages.c.question_seq).filter_by(

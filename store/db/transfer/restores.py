@@ -16,9 +16,7 @@ from store import providers
 from store.batching import in_batches
 from store.db.directory import create_channels, find_channels, lock_channels
 from store.db.engine.statements import Statement, insert_many, is_conflict, upsert
-from store.db.messages import writer
 from store.db.messages.calls import Calls, Results
-from store.db.messages.turns import NO_CHANNEL, new_id
 from store.db.rows import channels, message_ids, messages, turns
 from store.db.transfer import imports, incoming, records
 from store.db.transfer.dumps import RENAMED, STORED_AS_JSON, TABLES
@@ -27,6 +25,8 @@ from store.db.transfer.incoming import IncomingRow
 from store.db.transfer.old_links import OldLinks
 from store.db.transfer.records import RECORD_TYPES, ExportLine, Record
 from store.db.transfer.spool import Spool
+from store.db.writing import writer
+from store.db.writing.turns import NO_CHANNEL, new_id
 from store.errors import InvalidInputError, SchemaError
 from store.importers.values import Preview
 

@@ -14,7 +14,7 @@ import pytest
 
 from store import HistoryStore
 from store.db.engine import schema
-from store.db.messages import appends
+from store.db.writing import appends
 from store.errors import InvalidInputError, StorageError, UnavailableError
 from tests.support.exchanges import reply, texts
 

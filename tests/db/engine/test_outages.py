@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from store import HistoryStore
-from store.db.messages import writer
+from store.db.writing import writer
 from store.errors import OutcomeUnknownError, UnavailableError
 from tests.db.engine import servers
 from tests.db.engine.writers import PRICES

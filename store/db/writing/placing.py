@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from store import drafts
-from store.db.messages import late, turns
-from store.db.messages.asked import ErasedError, QuestionFinder
-from store.db.messages.cursors import ChannelCursor
-from store.db.messages.writer import Rows
+from store.db.writing import late, turns
+from store.db.writing.asked import ErasedError, QuestionFinder
+from store.db.writing.cursors import ChannelCursor
+from store.db.writing.writer import Rows
 from store.questions import Question
 from store.values import Message, MessageDraft, Ratio
 

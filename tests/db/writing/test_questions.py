@@ -8,7 +8,7 @@ from alembic import command as alembic
 from alembic.config import Config
 
 from store import SyncHistoryStore
-from store.db.messages import cursors
+from store.db.writing import cursors
 from tests.support import programs
 from tests.support.exchanges import reply
 

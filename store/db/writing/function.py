@@ -24,8 +24,8 @@ from sqlalchemy import (
 
 from store.db.engine import transactions
 from store.db.engine.statements import Statement
-from store.db.messages.cursors import ChannelCursor
-from store.db.messages.writer import Rows
+from store.db.writing.cursors import ChannelCursor
+from store.db.writing.writer import Rows
 from store.values import MessageDraft
 
 SIGNATURE = "history_append(bigint, bigint, integer, text)"

@@ -17,10 +17,11 @@ from store.db import rows
 from store.db.directory import create_channels, find_channel, lock_channel
 from store.db.engine.transactions import transaction
 from store.db.memory import ratios
-from store.db.messages import cursors, function, late, media, turns, writer
-from store.db.messages.cursors import ChannelCursor
-from store.db.messages.placing import Placement
+from store.db.messages import media
 from store.db.rows import MESSAGES, message_ids, messages, to_message
+from store.db.writing import cursors, function, late, turns, writer
+from store.db.writing.cursors import ChannelCursor
+from store.db.writing.placing import Placement
 from store.questions import Question
 from store.values import Message, MessageDraft
 

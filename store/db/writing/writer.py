@@ -11,8 +11,8 @@ from store.db import rows as tables
 from store.db.engine.statements import Statement, insert_many
 from store.db.messages import calls, media
 from store.db.messages.calls import Calls, Pairing, Results
-from store.db.messages.cursors import ChannelCursor
 from store.db.rows import channels
+from store.db.writing.cursors import ChannelCursor
 from store.providers.media import detaching
 
 Columns = dict[str, Any]

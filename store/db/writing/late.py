@@ -13,8 +13,8 @@ from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from store.db.directory import ChannelState
 from store.db.engine.statements import Statement, upsert
-from store.db.messages import cursors
 from store.db.rows import askers, erasures
+from store.db.writing import cursors
 from store.questions import LONGEST_PAUSE, Question, Stage
 
 _LONGEST_CALL = timedelta(hours=6)  # of a model or of a tool

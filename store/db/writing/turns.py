@@ -11,8 +11,8 @@ from sqlalchemy import Connection, func, select
 
 from store.db.directory import find_channel, lock_channel
 from store.db.engine.statements import insert_many
-from store.db.messages import late
 from store.db.rows import USAGE_COLUMNS, messages, turns
+from store.db.writing import late
 from store.questions import Question
 from store.values import MessageDraft, ModelCall, ReplyBasis
 

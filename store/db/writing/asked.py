@@ -10,10 +10,11 @@ from functools import cached_property
 from sqlalchemy import Connection, bindparam, exists, select
 
 from store.db.engine.statements import Statement
-from store.db.messages import calls, late
-from store.db.messages.cursors import ChannelCursor
-from store.db.messages.late import Erasure
+from store.db.messages import calls
 from store.db.rows import channels, message_ids, messages
+from store.db.writing import late
+from store.db.writing.cursors import ChannelCursor
+from store.db.writing.late import Erasure
 from store.questions import Question, stage_of
 from store.values import MessageDraft, ReplyBasis
 

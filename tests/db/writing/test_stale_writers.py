@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from store import SyncHistoryStore
-from store.db.messages import cursors
+from store.db.writing import cursors
 from tests.db.engine import writers
-from tests.db.messages import contenders
+from tests.db.writing import contenders
 
 CHANGES = {
     "add": (lambda other, asked: other.add("c", "Me too."), (3, 2)),

@@ -6,8 +6,8 @@ from itertools import groupby
 from sqlalchemy import Connection, select
 
 from store.db.directory import find_channel
-from store.db.messages import appends, late
 from store.db.rows import tool_calls
+from store.db.writing import appends, late
 from store.values import MessageDraft
 
 

@@ -1,0 +1,1 @@
+"""Storing new messages and model calls. `appends` is where a live write begins."""
