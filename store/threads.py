@@ -5,6 +5,7 @@ The engine's threads block in SQLite and run event loops of their own. A greenle
 
 import _thread
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -37,13 +38,28 @@ def start(target: Callable[[], None], name: str = "history-store") -> None:
     if not uses_gevent():
         threading.Thread(target=target, name=name, daemon=True).start()
         return
+    try:
+        _idle.pop().put(target)
+    except IndexError:
+        import gevent
+
+        gevent.get_hub()  # the first hub imports modules. Two threads doing that can deadlock
+        _unpatched(_thread.__name__, "start_new_thread")(_run_for_ever, (target,))
+
+
+def _run_for_ever(target: Callable[[], None]) -> None:
+    """Under gevent a thread is used again. One that ends as Python exits crashes the process."""
     import gevent
 
-    def run() -> None:
-        hub = gevent.get_hub()  # gevent makes one for each thread, and leaves it to us to close
-        try:
-            target()
-        finally:
-            hub.destroy(destroy_loop=True)
+    gevent.get_hub()
+    inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+    while True:
+        target()
+        del target  # it may hold a store
+        _idle.append(inbox)
+        target = inbox.get()
 
-    _unpatched(_thread.__name__, "start_new_thread")(run, ())
+
+_idle: "list[SimpleQueue[Callable[[], None]]]" = []  # the inboxes of such threads
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)

@@ -242,6 +242,8 @@ class _Worker:
         if threading.get_native_id() in self._thread_ids:
             return
         self.ended.wait(deadline - time.monotonic())
+        if threads.uses_gevent():  # where threads do not end
+            return
         for id in self._thread_ids.copy():
             while Path(f"/proc/self/task/{id}").exists() and time.monotonic() < deadline:
                 time.sleep(0.001)
