@@ -9,6 +9,11 @@ _TAGGED = re.compile(
 _CLOSING_LINE = re.compile(r"^</think>$", re.MULTILINE)
 
 
+def may_have_reasoning(text: str) -> bool:
+    """A quick test, for every reply of every context."""
+    return "<" in text or "[" in text
+
+
 def without_reasoning(text: str) -> str:
     """What follows the reasoning that a text starts with. Empty if the reasoning never ends."""
     closed = "</think>" in text and not _TAGGED.match(text) and _CLOSING_LINE.search(text)

@@ -9,7 +9,7 @@ from store.errors import BudgetError
 from store.values import Block
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Budget:
     """In our own tokens, of which the model counts `ratio` times as many."""
 

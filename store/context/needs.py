@@ -1,6 +1,7 @@
 """How many tokens and messages a window takes, for each step that it could start at."""
 
 from bisect import bisect_left
+from functools import cached_property
 from itertools import accumulate
 
 from store.context.budget import Budget
@@ -17,32 +18,35 @@ class Needs:
     def __init__(
         self, steps: list[Step], short: list[Step], allotment: Allotment, budget: Budget
     ) -> None:
-        self._steps, self._short, self._required = steps, short, allotment.required
+        self.steps, self.short, self._required = steps, short, allotment.required
         self._kept_whole = int(budget.room * _LATEST_RESULTS)
         self._sizes = [0, *accumulate([step.tokens for step in short])]
-        self._counts = [0, *accumulate([len(step.messages) for step in steps])]
-        # A step of over half the room is seldom whole, so no room is kept for it.
-        savings = [
-            step.tokens - form.tokens if step.tokens <= budget.room // 2 else 0
-            for step, form in zip(steps, short, strict=True)
-        ]
-        self._savings = [0, *accumulate(savings)]
-        self._questions = [index for index, step in enumerate(steps) if step.role == "user"]
+        self._savings = [0] * len(self._sizes)
+        if short != steps:
+            # A step of over half the room is seldom whole, so no room is kept for it.
+            pairs, half = zip(steps, short, strict=True), budget.room // 2
+            savings = [old.tokens - new.tokens if old.tokens <= half else 0 for old, new in pairs]
+            self._savings[1:] = accumulate(savings)
         self._already_whole = sum(
             form.tokens
             for index, form in allotment.forms.items()
             if index not in self._required or index == len(steps) - 1
         )
 
-    def shown(self, start: int) -> list[int]:
-        return [*sorted(self._before(start)), *range(start, len(self._steps))]
+    @cached_property
+    def _counts(self) -> list[int]:
+        return [0, *accumulate([len(step.messages) for step in self.steps])]
+
+    @cached_property
+    def _questions(self) -> list[int]:
+        return [index for index, step in enumerate(self.steps) if step.role == "user"]
 
     def messages(self, start: int) -> int:
-        earlier = sum([len(self._steps[index].messages) for index in self._before(start)])
+        earlier = sum([len(self.steps[index].messages) for index in self.before(start)])
         return earlier + self._counts[-1] - self._counts[start]
 
     def short_tokens(self, start: int) -> int:
-        earlier = sum([self._short[index].tokens for index in self._before(start)])
+        earlier = sum([self.short[index].tokens for index in self.before(start)])
         return earlier + self._sizes[-1] - self._sizes[start]
 
     def tokens(self, start: int) -> int:
@@ -52,10 +56,10 @@ class Needs:
             min(savings, self._kept_whole - self._already_whole), 0
         )
 
-    def _before(self, start: int) -> set[int]:
+    def before(self, start: int) -> set[int]:
         """The required steps, and the question of an exchange that starts before the window."""
         found = {index for index in self._required if index < start}
-        if start < len(self._steps) and self._steps[start].role != "user":
+        if start < len(self.steps) and self.steps[start].role != "user":
             asked = bisect_left(self._questions, start)
             found.update(self._questions[asked - 1 : asked])
         return found

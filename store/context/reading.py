@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from store import tokens
-from store.context import forms, ratios, window
+from store import sizes, tokens
+from store.context import forms, window
 from store.context.budget import Budget
 from store.context.headings import Headings
 from store.context.request import Request
@@ -17,12 +17,12 @@ from store.context.steps import Origin, Step, arrange
 from store.context.window import Stretch, StretchTooShortError, Window
 from store.db.memory import pages, quotes
 from store.db.messages.tail import END, Stored
-from store.sizes import TOOL_TOKENS
+from store.reasoning import may_have_reasoning
 from store.values import Message
 
 # Tokens that cost little to read. A context has its messages whole unless they are far beyond this.
 _CHEAP = 20_000
-_FURTHER = 3  # each further read goes this many times as far back
+_FURTHER = 2  # each further read goes this many times as far back
 
 
 class Reader:
@@ -31,11 +31,12 @@ class Reader:
     def __init__(self, conn: Connection, bot: str, key: str, request: Request) -> None:
         tokens.wait()
         self._conn, self._names = conn, (bot, key, request.for_author)
-        # The most room that there can be, since a stored prompt or a ratio can only take from it.
-        room = max(Budget.of(request, request.system or "", ratios.TokenRatios()).room, 0)
+        # A stored system prompt would take more, and is not known yet.
+        fixed = sizes.preamble_tokens(request.system or "", request.tools)
         huge = 2 * request.max_tokens + _CHEAP
         self._reach = pages.Reach(
-            tokens=room + room // 16,
+            tokens=request.max_tokens + request.max_tokens // 32,
+            fixed=min(fixed, request.max_tokens),
             messages=request.max_messages + 8 if request.max_messages else END,
             before=request.before or END,
             stale=END if request.max_chars else 2 * huge,
@@ -50,7 +51,7 @@ class Reader:
             try:
                 chosen = window.choose(self._stretch(request, budget), budget, summary)
             except StretchTooShortError:
-                size, count = max(self._reach.tokens, 1), self._reach.messages
+                size, count = self._reach.tokens, self._reach.messages
                 self._reach = self._reach._replace(
                     tokens=size * _FURTHER, messages=count * _FURTHER
                 )
@@ -88,7 +89,7 @@ class Reader:
                 question = message.question_seq
             elif answers and not message.text:
                 self._unread.add(message.seq)
-                note = forms.cleared_note(Origin(message.seq, message.tokens - TOOL_TOKENS))
+                note = forms.cleared_note(Origin(message.seq, message.tokens - sizes.TOOL_TOKENS))
                 unread = replace(message, text=note, content=note, question_seq=question)
                 log[index] = log[index]._replace(message=unread)
 
@@ -133,5 +134,7 @@ def _drop_earlier_reasoning(steps: list[Step]) -> None:
     is_open = True
     for index in range(len(steps) - 1, -1, -1):
         step = steps[index]
-        if step.role == "assistant" and not (is_open := is_open and bool(step.results)):
+        if step.role != "assistant" or (is_open := is_open and bool(step.results)):
+            continue
+        if not step.plain or may_have_reasoning(step.messages[0].text):
             steps[index] = forms.without_tagged_reasoning(step)

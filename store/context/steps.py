@@ -113,6 +113,11 @@ def text_length(parts: Iterable[Part]) -> int:
     return sum([len(text_of(part)) for part in parts])
 
 
+def _text_part(text: str) -> TextPart:
+    """A quicker `TextPart(text)`, since every message needs one on every turn."""
+    return tuple.__new__(TextPart, (text, None, None, False))
+
+
 def _step(stored: Stored, max_chars: int | None, media_room: int | None) -> Step:
     message, running_tokens, _, fingerprint, has_files, is_abridged, answers = stored
     content, count, format = message.content, message.tokens, message.format
@@ -121,7 +126,7 @@ def _step(stored: Stored, max_chars: int | None, media_room: int | None) -> Step
         plain, parts = False, [ResultPart(answers[0], (TextPart(message.text),), answers[1])]
     elif isinstance(content, str):
         # It is blank if it is an empty reply, or a message that was edited away.
-        plain, parts = True, [TextPart(content)] if content and not content.isspace() else []
+        plain, parts = True, [_text_part(content)] if content and not content.isspace() else []
     else:
         plain, parts = False, parts_of(content, format)
         if has_files or (media_room == 0 and attachments_in(parts)):
@@ -183,6 +188,12 @@ class _Arrangement:
             label = f"{speakers.name(author)}: "
             self._labels[author] = label, tokens.count_recurring(label)
         label, size = self._labels[author]
+        if step.plain:
+            written = step.messages[0].text
+            text = speakers.quoted(written)
+            step.parts = [_text_part(label + text)]
+            step.tokens += size + len(text) - len(written)
+            return
         # The label goes before each text, since providers show separate blocks as separate lines.
         said, has_text = [], False
         for part in step.parts:
@@ -229,8 +240,11 @@ class _Arrangement:
     def _insert(self, reply: Step, after_seq: int | None) -> None:
         """Put a reply right after what it saw, and after any other reply to the same."""
         steps = self._steps
+        if after_seq is None or not steps or steps[-1].messages[0].seq <= after_seq:
+            steps.append(reply)
+            return
         index = end = len(steps)
-        while after_seq is not None and index and steps[index - 1].messages[0].seq > after_seq:
+        while index and steps[index - 1].messages[0].seq > after_seq:
             index -= 1
         while index < end and steps[index].role == "assistant":
             index += 1

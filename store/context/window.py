@@ -39,7 +39,7 @@ class StretchTooShortError(Exception):
     """The window might reach further back than the steps that were read."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Window:
     steps: list[Step]
     lead: str | None  # the notice or the summary, if anything is dropped
@@ -137,31 +137,30 @@ class _Choice:
                 if short := self._all_short(steps, allotment, limits, room):
                     needs = Needs(steps, short, allotment, self._budget)
                     if needs.tokens(0) + _lead_tokens(None, steps) <= room:
-                        return self._filled(steps, short, [*range(len(steps))], None, newest, room)
+                        return self._filled(needs, 0, None, newest, room)
         short = self._all_short(steps, allotment, self._cut, None)
         needs = Needs(steps, short, allotment, self._budget)
         room -= self._budget.reserved_if_dropping
         start = self._start(steps, needs, room - _lead_tokens(allotment.lead, steps))
-        shown = needs.shown(start)
-        is_all = self._stretch.complete and len(shown) == len(steps)
-        return self._filled(steps, short, shown, None if is_all else allotment.lead, newest, room)
+        is_all = self._stretch.complete and len(needs.before(start)) == start
+        return self._filled(needs, start, None if is_all else allotment.lead, newest, room)
 
     def _all_short(
         self, steps: list[Step], allotment: Allotment, limits: _Limits, room: int | None
     ) -> list[Step]:
         """Each step's short form. It gives up, with none, once they pass `room`."""
-        found, size = [], 0
-        for index, step in enumerate(steps):
-            if index in allotment.forms:
-                step = allotment.forms[index]
-            elif not (step.plain and step.tokens <= limits.message):
-                if (step, limits) not in self._short_forms:
-                    self._short_forms[step, limits] = forms.short(step, *limits)
-                step = self._short_forms[step, limits]
-            found.append(step)
-            size += step.tokens
-            if room is not None and size > room:
-                return []
+        found, longest = list(steps), limits.message
+        for index, form in allotment.forms.items():
+            found[index] = form
+        size = 0
+        for index in [i for i, step in enumerate(steps) if step.tokens > longest or not step.plain]:
+            if index not in allotment.forms:
+                if (key := (steps[index], limits)) not in self._short_forms:
+                    self._short_forms[key] = forms.short(steps[index], *limits)
+                found[index] = self._short_forms[key]
+                size += found[index].tokens
+                if room is not None and size > room:
+                    return []
         return found
 
     def _start(self, steps: list[Step], needs: Needs, room: int) -> int:
@@ -185,51 +184,45 @@ class _Choice:
             raise StretchTooShortError
         return start
 
-    def _filled(
-        self,
-        steps: list[Step],
-        short: list[Step],
-        shown: list[int],
-        lead: str | None,
-        newest: int,
-        room: int,
-    ) -> Window:
-        """Make the latest of the `shown` steps whole, as far as the room allows."""
-        chosen = [short[index] for index in shown]
-        run = len(shown)  # from here on the shown steps are the channel's last, with no gap
-        while run and self._stretch.first <= shown[run - 1] == len(steps) - len(shown) + run - 1:
-            run -= 1
-        free = room - _lead_tokens(lead, chosen) - sum([step.tokens for step in chosen])
-        savings = [steps[index].tokens - short[index].tokens for index in shown[run:]]
-        lasting: list[int] = []
-        if any(savings):
-            mark = partial(marks.whole_from, stride=self._budget.stride, least=room // 12)
-            places = [run + mark(savings, free)]
-            replies = [n for n, step in enumerate(chosen) if step.role == "assistant"]
-            if replies and replies[-1] > run:
-                since = sum([step.tokens for step in chosen[replies[-1] :]])
-                places.append(run + mark(savings[: replies[-1] - run], free + since))
-            if places[0] > run or lead:
-                lasting = [sum(reply >= place for reply in replies) for place in places]
-            chosen[places[0] :] = [steps[index] for index in shown[places[0] :]]
-            free -= sum(savings[places[0] - run :])
-        place = shown.index(newest)
-        if chosen[place] is not steps[newest] and free > 0:
-            chosen[place] = _grown(steps[newest], chosen[place], free, room)
-        chosen = thinking.without_gaps([steps[index] for index in shown], chosen)
-        return self._finished(chosen, lead, self._start_seq(steps, shown), tuple(lasting))
+    def _filled(self, needs: Needs, start: int, lead: str | None, newest: int, room: int) -> Window:
+        """The window from `start`, with its latest steps whole as far as the room allows."""
+        steps, short, earlier = needs.steps, needs.short, sorted(needs.before(start))
+        wholes = [steps[index] for index in earlier] + steps[start:]
+        shown = [short[index] for index in earlier] + short[start:]
+        lasting: tuple[int, ...] = ()
+        if shown != wholes:
+            free = room - _lead_tokens(lead, shown) - needs.short_tokens(start)
+            mark, lasting = self._second_mark(wholes, shown, len(earlier), free)
+            free -= _size(wholes[mark:]) - _size(shown[mark:])
+            shown[mark:] = wholes[mark:]
+            place = wholes.index(steps[newest])
+            if shown[place] is not wholes[place] and free > 0:
+                shown[place] = _grown(wholes[place], shown[place], free, room)
+        if shown != wholes or earlier:
+            shown = thinking.without_gaps(wholes, shown)
+        dropped = [steps[index].messages[-1].seq for index in range(start) if index not in earlier]
+        if not self._stretch.complete:
+            dropped.append(steps[self._stretch.first].seq - 1)
+        return self._finished(shown, lead, max(dropped, default=0) + 1, lasting)
 
-    def _start_seq(self, steps: list[Step], shown: list[int]) -> int:
-        kept, first = set(shown), self._stretch.first
-        dropped = [step.messages[-1].seq for i, step in enumerate(steps) if i not in kept]
-        unread = 0 if self._stretch.complete else steps[first].seq - 1
-        return max([unread, *dropped]) + 1
+    def _second_mark(
+        self, wholes: list[Step], shown: list[Step], first: int, free: int
+    ) -> tuple[int, tuple[int, ...]]:
+        """From which of the shown steps on they can be whole, and the window's `lasting`."""
+        savings = [whole.tokens - form.tokens for whole, form in zip(wholes, shown, strict=True)]
+        stride, least = self._budget.stride, self._budget.room // 12
+        places = [first + marks.whole_from(savings[first:], free, stride, least)]
+        replies = [index for index, step in enumerate(shown) if step.role == "assistant"]
+        if replies and (last := replies[-1]) > first:  # the last request ended just before it
+            free += _size(shown[last:])
+            places.append(first + marks.whole_from(savings[first:last], free, stride, least))
+        return places[0], tuple(sum(reply >= place for reply in replies) for place in places)
 
     def _finished(
         self, steps: list[Step], lead: str | None, start_seq: int, lasting: tuple[int, ...] = ()
     ) -> Window:
         shown = labelled(steps) if self._stretch.group else steps
-        size = _lead_tokens(lead, shown) + sum([step.tokens for step in shown])
+        size = _lead_tokens(lead, shown) + _size(shown)
         return Window(shown, lead, size, start_seq, len(shown), lasting)
 
 
@@ -243,6 +236,10 @@ def _grown(whole: Step, form: Step, free: int, room: int) -> Step:
     spared = last.seq if last.tokens <= room // 2 else None
     larger = forms.fitted(whole, form.tokens + free, spared)
     return larger if larger.tokens <= form.tokens + free else form
+
+
+def _size(steps: Sequence[Step]) -> int:
+    return sum([step.tokens for step in steps])
 
 
 def _count(steps: Sequence[Step]) -> int:

@@ -52,15 +52,30 @@ MESSAGES = select(
 
 
 def to_message(channel: str, row: Sequence[Any]) -> Message:
-    fields = dict(zip(_FIELDS, row, strict=False), channel=channel)
-    blocks = fields["content"]
-    fields["content"] = fields["text"] if blocks is None else json.loads(blocks)
-    if fields["usage"] is not None:
-        fields["usage"] = Usage(*row[_USAGE])
-    if fields["metadata"] is not None:
-        fields["metadata"] = json.loads(fields["metadata"])
+    fields = {
+        "channel": channel,
+        "seq": row[0],
+        "role": row[1],
+        "text": row[2],
+        "content": row[2] if row[3] is None else json.loads(row[3]),
+        "author": row[4],
+        "author_id": row[5],
+        "message_id": row[6],
+        "reply_to": row[7],
+        "at": row[8],
+        "edited_at": row[9],
+        "tokens": row[10],
+        "tokens_estimated": row[11],
+        "usage": None if row[12] is None else Usage(*row[_USAGE]),
+        "metadata": None if row[13] is None else json.loads(row[13]),
+        "stop_reason": row[14],
+        "response_id": row[15],
+        "format": row[16],
+        "question_seq": row[17],
+        "pinned": row[18],
+    }
     # A turn spends much of its time here, and a frozen class's __init__ is five times as slow as
-    # handing it its attributes.
+    # handing it its attributes. Spelling them out is twice as quick as zipping them.
     message = object.__new__(Message)
     object.__setattr__(message, "__dict__", fields)
     return message

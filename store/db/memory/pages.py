@@ -8,6 +8,7 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -59,7 +60,10 @@ _GAP = " […] "
 class Reach(NamedTuple):
     """How much to read."""
 
-    tokens: int  # back to where short forms add up to this many
+    # Back to where short forms add up to `tokens`, less `fixed`. As in a budget, `tokens` is
+    # divided by a ratio, for which that of the latest reply will do.
+    tokens: int
+    fixed: int
     messages: int  # and no further back than this many
     before: int  # the seq that all of it comes before
     # A result is left unread if its tokens, times the messages since, are more than this.
@@ -112,7 +116,7 @@ def read(
     rows = with_id(conn, bot, key, lambda channel: statement.rows(conn, values | channel))
     if not rows:
         return None, _bot_rows(json.loads(_bot(personal).scalar(conn, values)))
-    head, *found = sorted(rows, key=lambda row: row[_SEQ])
+    head, *found = sorted(rows, key=itemgetter(_SEQ))
     *fields, summary, shared = json.loads(head[_TEXT])
     if apart:
         shared = json.loads(_bot(personal).scalar(conn, values))
@@ -168,6 +172,7 @@ def reply_after(conn: Connection, channel_id: int, seq: int) -> FirstTry | None:
 def _values(reach: Reach) -> dict[str, Any]:
     return {
         "reach": min(reach.tokens, END // 1024),
+        "fixed": reach.fixed,
         "most": min(reach.messages, END),
         "before": reach.before,
         "stale": min(reach.stale, END),
@@ -188,14 +193,13 @@ def _stored(
 ) -> list[Stored]:
     found, unusable = [], {}
     for row in rows:
-        message, (running, after_seq, fingerprint, left_out) = to_message(key, row), row[-4:]
+        message, left_out = to_message(key, row), row[-1]
         if left_out is None:
-            found.append(
-                Stored(message, running, after_seq, fingerprint, MARK in (row[_BLOCKS] or ""))
-            )
+            has_files = row[_BLOCKS] is not None and MARK in row[_BLOCKS]
+            found.append(Stored._make((message, row[-4], row[-3], row[-2], has_files, False, None)))
             continue
         status, _, call_id = left_out.partition(" ")
-        stored = Stored(message, running, after_seq, fingerprint, is_abridged=True)
+        stored = Stored(message, row[-4], row[-3], row[-2], is_abridged=True)
         # A message with several results, or whose bulk is not its text, must be read after all.
         if (message.role == "tool" and not status) or 0 < len(message.text) <= 2 * reach.side:
             unusable[message.seq] = len(found)
@@ -284,12 +288,17 @@ def _bounds() -> Any:
     position = messages.c.running_tokens + _number(4) * messages.c.seq
     latest = _first(select(position).where(_HERE, messages.c.seq < _BEFORE), messages.c.seq.desc())
     top = _least(channels.c.last_seq, _BEFORE - _number(1))
-    reach = bindparam("reach", type_=BigInteger)
+    ratio = select(turns.c.token_ratio).where(turns.c.channel_id == _CHANNEL, turns.c.seq < _BEFORE)
+    ratio_or_one = func.coalesce(_first(ratio, turns.c.seq.desc()), _number(1))
+    total = cast(bindparam("reach", type_=BigInteger).op("/")(ratio_or_one), BigInteger)
+    reach = total - bindparam("fixed", type_=BigInteger)
     # PostgreSQL uses one plan for all channels, and one made for small channels would read a large
     # one whole. So the search is confined to four times what messages of the usual size would take.
     usual = channels.c.total_tokens.op("/")((channels.c.last_seq + _number(1)).self_group())
     usual = usual.self_group() + _number(4)
-    span = (reach * _number(4)).self_group().op("/")(usual.self_group()) + _number(50)
+    span = (bindparam("reach", type_=BigInteger) * _number(4)).self_group().op("/")(
+        usual.self_group()
+    ) + _number(50)
     span = _least(span, bindparam("most", type_=BigInteger))
     lowest = case((top - span > channels.c.reset_seq, top - span), else_=channels.c.reset_seq)
     ends = (
@@ -302,7 +311,7 @@ def _bounds() -> Any:
         _HERE,
         messages.c.seq > ends.c.lowest,
         messages.c.seq <= ends.c.top,
-        position < latest - reach,
+        position < select(latest - reach).scalar_subquery(),
     )
     floor = func.coalesce(_first(beyond, messages.c.seq.desc()), ends.c.lowest)
     return select(ends, floor.label("floor")).cte("bounds").prefix_with("MATERIALIZED")
