@@ -82,7 +82,7 @@ class _Timeline:
                 sketches += [row[1] for row in rows]
                 left -= len(newest)
         near = vectors.nearest(meaning.vector, sketches, max(limit, _COMPARED))
-        whole = {}
+        whole: dict[int, bytes] = {}
         for each, seqs in self._by_stretch({*also, *(positions[n] for n in near)}):
             found = stored_vectors.load(self._conn, meaning.embedder_id, each.channel_id, seqs)
             whole |= {seq + each.shift: vector for seq, vector in found.items()}

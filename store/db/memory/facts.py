@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Select,
     Text,
     bindparam,
     case,
@@ -24,7 +25,7 @@ from store.db.rows import facts, keys, messages, tool_calls
 from store.values import Fact
 
 _NEWEST_FIRST = facts.c.stored_at.desc(), facts.c.key
-_FACTS = (
+_FACTS: Select[*tuple[Any, ...]] = (
     select(*facts.c["author_id", "key", "text", "stored_at"], keys.c.key, facts.c.everywhere)
     .outerjoin_from(facts, keys, keys.c.id == facts.c.source_channel_id)
     .order_by(*_NEWEST_FIRST)
@@ -89,7 +90,8 @@ def question_of(conn: Connection, channel_id: int, person: str, call_id: str | N
     latest = said.order_by(messages.c.seq.desc()).limit(1)
     if (last := conn.execute(latest).first()) and last.author_id is None:
         return int(last.seq)
-    return conn.scalar(latest.filter_by(author_id=person))
+    theirs: int | None = conn.scalar(latest.filter_by(author_id=person))
+    return theirs
 
 
 def lock_keys(conn: Connection, bot: str, author_id: str) -> set[str]:
