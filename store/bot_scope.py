@@ -13,8 +13,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from store import drafts, inputs
-from store.context import tokens
+from store import drafts, inputs, tokens
 from store.db.engine import address
 from store.db.engine.database import Calls, Database
 from store.db.engine.waiting import Pending

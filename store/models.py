@@ -337,6 +337,8 @@ class TurnRow(Model):
     # With these, regenerating the reply sends the same request.
     token_ratio: Mapped[float | None]
     summary_seq: Mapped[int | None]  # the `last_seq` of the summary shown. NULL: none was.
+    start_seq: Mapped[int | None]  # every visible message from here on was shown
+    earlier_seqs: Mapped[str | None]  # and so were these, such as pins: "3,17". NULL: none were.
 
 
 class AskerRow(Model):

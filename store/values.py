@@ -211,6 +211,8 @@ class ReplyBasis(NamedTuple):
     system_digest: str | None
     token_ratio: float
     summary_seq: int | None
+    start_seq: int
+    earlier_seqs: str | None
 
 
 @dataclass(slots=True)

@@ -22,6 +22,8 @@ CALL_DETAILS = {
     "system_digest": sa.Text,
     "token_ratio": sa.Double,
     "summary_seq": sa.BigInteger,
+    "start_seq": sa.BigInteger,
+    "earlier_seqs": sa.Text,
 }
 
 

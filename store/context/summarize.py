@@ -102,7 +102,7 @@ def _goal(conn: Connection, bot: str, key: str, window: Request | int) -> _Goal 
         request, starts = replace(window, before=None), [0]
     else:  # the latest reply shows how much less room the caller's prompt and options leave
         request = Request(max_tokens=window)
-        starts = [summaries.first_shown_last(conn, channel.id) or 0]
+        starts = [summaries.latest_start(conn, channel.id) or 0]
     reader = Reader(conn, bot, key, request)
     try:
         plan = loading.planned(conn, reader, key, request)

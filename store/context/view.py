@@ -212,6 +212,8 @@ def attach(context: Context, draft: MessageDraft) -> None:
         system_digest=_digest(providers.system_text(plan.system)) if plan.system else None,
         token_ratio=plan.budget.ratio,
         summary_seq=plan.summary_seq,
+        start_seq=plan.window.start_seq,
+        earlier_seqs=",".join([str(seq) for seq in seqs if seq < plan.window.start_seq]) or None,
     )
     if draft.turn and draft.turn.latency_ms is None and draft.at:
         draft.turn.latency_ms = max(round((draft.at - plan.now).total_seconds() * 1000), 0)

@@ -5,8 +5,8 @@ from functools import cache, cached_property
 
 from sqlalchemy import Connection
 
-from store import inputs
-from store.context import speakers, tokens
+from store import inputs, tokens
+from store.context import speakers
 from store.db.directory import find_channel
 from store.db.engine import address
 from store.db.memory import preferences

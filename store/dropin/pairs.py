@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, Self
 
 from sqlalchemy import Connection
 
-from store import drafts, inputs, providers
+from store import drafts, inputs, providers, tokens
 from store.bot_scope import BotScope
-from store.context import tokens
 from store.db.directory import find_channel
 from store.db.messages import changes, dialogue, tail
 from store.db.writing import appends

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from sqlalchemy import Connection
 
-from store import drafts, inputs, providers
+from store import drafts, inputs, providers, sizes
 from store.context.view import unmerged_items
 from store.db.directory import find_channel
 from store.db.messages import changes, tail
@@ -58,24 +58,31 @@ class HistorySession:
         """The items since the session was last cleared, or the last `limit` of them."""
         history = self._history
         limit = resolve_session_limit(limit, self.session_settings)
-        if self._max_tokens:
-            window = await history.context(
-                self.session_id, max_tokens=self._max_tokens, for_author=self._author_id
-            )
-            if limit is None:
-                return _typed(unmerged_items(window))
-            # The SDK asks for a tail to compare it with what it added, so that stays exact.
-            limit = min(limit, len(window.messages))
+        if self._max_tokens and limit is None:
+            return _typed(await self._window())
         count = inputs.MAX_COUNT if limit is None else min(max(limit, 0), inputs.MAX_COUNT)
         calls = history.scope.on(self.session_id)
-        stored = await calls.read_autocommit(tail.stored, history.bot, self.session_id, count)
-        messages = [each.message for each in stored]
-        if all(_is_item(each.message, each.format) for each in stored) and not (
-            limit is None and _is_torn(messages)
+        messages = await calls.read_autocommit(tail.recent, history.bot, self.session_id, count)
+        if (
+            all(_is_item(message) for message in messages)
+            and not (limit is None and _is_torn(messages))
+            and not self._is_over_budget(messages, count)
         ):
             return [item for message in messages for item in _items(message)]
-        window = await history.context(self.session_id, max_tokens=self._max_tokens or _NO_BUDGET)
-        return _typed(unmerged_items(window)[-count:])
+        return _typed((await self._window())[-count:])
+
+    async def _window(self) -> list[Any]:
+        author_id = self._author_id if self._max_tokens else None
+        max_tokens = self._max_tokens or _NO_BUDGET
+        found = self._history.context(self.session_id, max_tokens=max_tokens, for_author=author_id)
+        return unmerged_items(await found)
+
+    def _is_over_budget(self, messages: list[Message], asked: int) -> bool:
+        """The SDK also asks for a run's items and one more, to compare them with what it added.
+        Those stay exact, whatever their size."""
+        is_one_run = len(messages) == asked and all(each.role != "user" for each in messages[2:])
+        size = sum(message.tokens + sizes.MESSAGE_TOKENS for message in messages)
+        return not is_one_run and size > (self._max_tokens or size)
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Store the items, all or none."""
@@ -162,9 +169,9 @@ def _body(item: TResponseInputItem) -> ParsedMessage:
     return body._replace(blocks=[block], format=FORMAT, parts=providers.parts_of([block], FORMAT))
 
 
-def _is_item(message: Message, format: str | None) -> bool:
+def _is_item(message: Message) -> bool:
     """False for what other verbs stored in another provider's form, or under a speaker's name."""
-    return format in (None, FORMAT) and not (message.role == "user" and message.author)
+    return message.format in (None, FORMAT) and not (message.role == "user" and message.author)
 
 
 def _is_torn(messages: list[Message]) -> bool:

@@ -257,3 +257,18 @@ async def test_the_users_items_carry_the_author_and_the_rest_answer_them(history
         ("7", None),
         *[(None, 1)] * 3,
     ]
+
+
+@pytest.mark.parametrize("limit", [None, 20])
+async def test_a_result_beyond_the_budget_leaves_its_exchange_in_the_session(history, limit):
+    session = HistorySession("c", history, max_tokens=8000)
+    call = {"type": "function_call", "call_id": "a", "name": "look", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "a", "output": "word " * 9000}
+    await session.add_items([{"role": "user", "content": "Find a flight."}, call, output])
+    assert (await session.get_items(2))[-1] == output
+    answer = {"role": "assistant", "content": "SK123."}
+    await session.add_items([answer, {"role": "user", "content": "Book that one."}])
+    items = await session.get_items(limit)
+    assert [item.get("content") for item in items[:2]] == ["Find a flight.", None]
+    assert items[2]["output"].startswith("[Cleared: seq 3,")
+    assert len(items) == 5

@@ -57,11 +57,10 @@ def _visible(channel_id: int, first: int, last: int) -> list[ColumnElement[bool]
     ]
 
 
-def first_shown_last(conn: Connection, channel_id: int) -> int | None:
-    """The first message in the context of the latest reply, if it left any out."""
-    query = select(turns.c.first_seq, turns.c.dropped).filter_by(channel_id=channel_id)
-    row = conn.execute(query.where(turns.c.seq > 0).order_by(turns.c.seq.desc()).limit(1)).first()
-    return int(row.first_seq) if row and row.dropped else None
+def latest_start(conn: Connection, channel_id: int) -> int | None:
+    """Where the window of the latest reply started, if that is known."""
+    query = select(turns.c.start_seq).filter_by(channel_id=channel_id).where(turns.c.seq > 0)
+    return conn.scalar(query.order_by(turns.c.seq.desc()).limit(1))
 
 
 def withdraw(conn: Connection, channel_id: int, from_seq: int) -> None:

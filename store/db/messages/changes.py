@@ -8,8 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, func, select
 
-from store import drafts, inputs, providers
-from store.context import tokens
+from store import drafts, inputs, providers, tokens
 from store.db.directory import find_channel, lock_channel
 from store.db.engine.database import Database
 from store.db.engine.statements import upsert

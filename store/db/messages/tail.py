@@ -50,10 +50,6 @@ class Stored(NamedTuple):
     is_abridged: bool = False  # whether only the two ends of its text were read, or none of it
     answers: tuple[str, bool] | None = None  # for an abridged result: its call's id, and is_error
 
-    @property
-    def format(self) -> str | None:
-        return self.message.format
-
 
 def recent(
     conn: Connection, bot: str, key: str, limit: int, kind: Kind = "all", before: int = END

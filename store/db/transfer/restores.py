@@ -196,6 +196,7 @@ class _Restore:
         for row in maybe_stored:
             if row["channel"]:  # its messages have other numbers here
                 row.update(question_seq=None, first_seq=None, summary_seq=None)
+                row.update(start_seq=None, earlier_seqs=None)
             row["seq"] = None
             row["is_stored"] = tuple(row[name] for name in _SAME_TURN) in stored
         new = [row for row in rows if not row.pop("is_stored", False)]
