@@ -25,6 +25,9 @@ from store.db.writing.placing import Placement
 from store.questions import Question
 from store.values import Message, MessageDraft
 
+# The channel's new end, if there is a channel, and what became of each draft.
+_Appended = tuple[ChannelCursor | None, list[Message | None]]
+
 
 def append_each(
     conn: Connection, bot: str, batches: list[list[MessageDraft]]
@@ -58,8 +61,8 @@ def append(conn: Connection, bot: str, batch: Sequence[MessageDraft]) -> list[Me
 
 def _append_unlocked(
     conn: Connection, bot: str, key: str, batch: Sequence[MessageDraft]
-) -> tuple[ChannelCursor, list[Message | None]] | None:
-    """None if it takes the lock."""
+) -> _Appended | None:
+    """None if this write needs the lock."""
     by_function = conn.dialect.name == "postgresql"
     if by_function and not function.is_usable(conn, batch):
         return None
@@ -83,11 +86,11 @@ def _append_unlocked(
 
 def _append_locked(
     conn: Connection, bot: str, batch: Sequence[MessageDraft], version: int | None = None
-) -> tuple[ChannelCursor | None, list[Message | None]]:
+) -> _Appended:
     key, cursor, placed = batch[0].channel, None, None
     channel = find_channel(conn, bot, key, lock=True)
     if channel is None and batch[0].body.role != "user":  # what is late must not make the channel
-        placed = Placement(conn, bot, cursors.of_no_channel(key), batch, check_ids=False)
+        placed = Placement(conn, bot, cursors.of_no_channel(), batch, check_ids=False)
     if placed is None or placed.rows.messages or not placed.new_erasure:
         if channel is None:
             create_channels(conn, bot, [key])

@@ -76,11 +76,11 @@ class ChannelCursor:
         return {name: getattr(self, name) for name in self.MOVING}
 
 
-def of_no_channel(key: str) -> ChannelCursor:
+def of_no_channel() -> ChannelCursor:
     """For finding out what a write would do, before a channel is made for it."""
-    unknown: dict[str, Any] = dict.fromkeys(ChannelState._fields)
-    zeros = dict.fromkeys(("id", "version", "last_seq", "total_tokens", "reset_seq"), 0)
-    return ChannelCursor(ChannelState(**unknown | zeros | {"key": key}))
+    state: dict[str, Any] = dict.fromkeys(ChannelState._fields)
+    state.update(id=0, version=0, last_seq=0, total_tokens=0, reset_seq=0)
+    return ChannelCursor(ChannelState(**state))
 
 
 def remember(bot: str, key: str, cursor: ChannelCursor) -> None:
