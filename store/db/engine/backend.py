@@ -28,7 +28,7 @@ class Link(Protocol):
 
     def is_usable(self) -> bool: ...
 
-    def set_time_limits(self, seconds: float, timeout: float) -> None:
+    def set_time_limits(self, seconds: float, timeout: float, begins_write: bool = False) -> None:
         """A call starts. It has `seconds` left to get going, and `timeout` for each later wait."""
 
     def lock_timeout_ms(self) -> int:

@@ -32,6 +32,13 @@ class Statement:
     def run(self, conn: Connection, values: Values) -> None:
         self.rows(conn, values)
 
+    def changed_rows(self, conn: Connection, values: Values) -> int:
+        """On SQLite this is twice as quick as RETURNING, which fills a temporary table."""
+        compiled = self._compiled(conn)
+        with closing(conn.connection.cursor()) as cursor:
+            cursor.execute(compiled.sql, compiled.bind(values))
+            return cursor.rowcount
+
     def run_many(self, conn: Connection, rows: Sequence[Values]) -> None:
         """Run it once for each row, in one trip."""
         if len(rows) == 1:

@@ -92,10 +92,11 @@ def _attempt(
     done: list[Outcome] = []
     series: list[Call] = []
     try:
-        link.set_time_limits(min(map(seconds_left, group)), first.timeout)
+        begins_write = in_transaction and first.role == "write"
+        link.set_time_limits(min(map(seconds_left, group)), first.timeout, begins_write)
         info[_AUTOCOMMIT] = link if is_autocommit else None
         if in_transaction:
-            link.begin(first.role == "write")
+            link.begin(begins_write)
         for series in all_series:
             done += map(Outcome, series, _results(link, series))
         if in_transaction:

@@ -180,9 +180,10 @@ class Engine:
 
     def _dispatch(self) -> None:
         self._enqueue_submitted()
-        if self._is_paused or not any(self._queue.ready.values()):
-            return
-        for pool in self._pools:
+        for role, ready in self._queue.ready.items():
+            if self._is_paused or not ready:
+                continue
+            pool = self._pool_of[role]
             while (pool.idle or pool.may_grow()) and (batch := pool.take(self._queue)):
                 if pool.idle:
                     pool.idle.pop().inbox.put(batch)

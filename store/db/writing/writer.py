@@ -23,9 +23,7 @@ _MOVE = (
     .values({name: bindparam(name) for name in ChannelCursor.MOVING})
 )
 _SAVE = Statement(_MOVE)
-_SAVE_IF_UNCHANGED = Statement(
-    _MOVE.where(channels.c.version == bindparam("old_version")).returning(channels.c.id)
-)
+_SAVE_IF_UNCHANGED = Statement(_MOVE.where(channels.c.version == bindparam("old_version")))
 
 
 class PendingRow(NamedTuple):
@@ -100,4 +98,4 @@ def save_cursors(conn: Connection, cursors: Iterable[ChannelCursor]) -> None:
 
 def save_if_unchanged(conn: Connection, cursor: ChannelCursor, old_version: int) -> bool:
     values = {"channel_id": cursor.channel_id, "old_version": old_version, **cursor.columns()}
-    return bool(_SAVE_IF_UNCHANGED.rows(conn, values))
+    return bool(_SAVE_IF_UNCHANGED.changed_rows(conn, values))

@@ -45,7 +45,7 @@ class PostgresLink:
         is_trusted = self._losses == self._server.losses and not self.conn.invalidated
         return is_trusted and not self._driver.is_closed()
 
-    def set_time_limits(self, seconds: float, timeout: float) -> None:
+    def set_time_limits(self, seconds: float, timeout: float, begins_write: bool = False) -> None:
         self._watch.seconds = self._seconds = min(seconds, _UPGRADE_SECONDS)
         self.timeout = min(timeout, _UPGRADE_SECONDS)
 

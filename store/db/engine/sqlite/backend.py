@@ -85,7 +85,7 @@ class SqliteLink:
         self._file = path.stat() if path else None
         self.conn = conn
         self.timeout = 0.0
-        self._deadline = 0.0
+        self._deadline = self._busy_timeout = 0.0
         self._is_writing = False
         self._cursor, self._turn = sqlite3.Cursor(driver), turn
         conn.info["fetch"] = self._fetch
@@ -104,10 +104,11 @@ class SqliteLink:
         is_current = self._at_rest is None or self._at_rest == _at_rest(self._path)
         return is_current and not (self.conn.invalidated or self.driver.in_transaction)
 
-    def set_time_limits(self, seconds: float, timeout: float) -> None:
+    def set_time_limits(self, seconds: float, timeout: float, begins_write: bool = False) -> None:
         self._deadline, self.timeout = time.monotonic() + seconds, timeout
-        self._let_statements_wait(timeout)
-        self._guard.start(self.driver)
+        if not (begins_write and self._guard.has_started):  # `begin` does such a call's waiting
+            self._let_statements_wait(timeout)
+            self._guard.start(self.driver)
 
     def lock_timeout_ms(self) -> int:
         return int((self._deadline - time.monotonic()) * 1000)
@@ -138,7 +139,8 @@ class SqliteLink:
         self.driver.commit()
         if self._is_writing:
             self._end_write()
-            self._guard.check()
+            if not self._guard.has_locks:  # so the WAL may have been deleted since `begin`
+                self._guard.check()
 
     def rollback(self) -> None:
         with contextlib.suppress(sqlite3.Error):
@@ -176,7 +178,9 @@ class SqliteLink:
         self._guard.end_write()
 
     def _let_statements_wait(self, seconds: float) -> None:
-        self.driver.execute(f"PRAGMA busy_timeout={min(seconds, _LONGEST_WAIT) * 1000:.0f}")
+        if seconds != self._busy_timeout:
+            self.driver.execute(f"PRAGMA busy_timeout={min(seconds, _LONGEST_WAIT) * 1000:.0f}")
+            self._busy_timeout = seconds
 
 
 class Sqlite:

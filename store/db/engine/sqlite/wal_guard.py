@@ -76,8 +76,17 @@ class WalGuard:
 
     def __init__(self, path: Path | None) -> None:
         self._path = path  # None: there is nothing to guard
+        self._wal_path = f"{path}-wal"
         self._wal: _FileId | None = None
         self._held: list[int] = []  # the database's descriptor and the -shm file's
+
+    @property
+    def has_started(self) -> bool:
+        return self._wal is not None
+
+    @property
+    def has_locks(self) -> bool:
+        return bool(self._held)
 
     def start(self, driver: sqlite3.Connection) -> None:
         """It does nothing until the file is in WAL mode, and nothing more after that."""
@@ -98,10 +107,10 @@ class WalGuard:
             except OSError:  # the file system has no such locks
                 self.unlock()
                 self.close()
-        self._wal = _id_at(f"{self._path}-wal")
+        self._wal = _id_at(self._wal_path)
 
     def check(self) -> None:
-        if self._wal and self._wal != _id_at(f"{self._path}-wal"):
+        if self._wal and self._wal != _id_at(self._wal_path):
             raise self._lost()
 
     def try_to_write(self) -> bool:
