@@ -5,8 +5,10 @@ the difference is written in one transaction. So no method of a list needs a rul
 """
 
 import threading
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any
 
 from store import drafts, inputs, providers
@@ -14,11 +16,10 @@ from store.bot_scope import BotScope
 from store.context import tokens
 from store.db.messages import lists
 from store.db.messages.lists import RowId
-from store.dropin.watched import WatchedDict, WatchedList, fill
+from store.dropin.chat_form import FORMAT, as_dicts
+from store.dropin.watched import Watched, WatchedDict, WatchedList, fill
 from store.errors import InvalidInputError
-from store.values import Block, Message, MessageDraft
-
-_FORMAT = "openai"
+from store.values import Block, MessageDraft
 
 
 class _Item(WatchedDict):
@@ -26,6 +27,7 @@ class _Item(WatchedDict):
 
     row: RowId | None = None
     saved: Block
+    shares_row = False  # another provider's message may hold several tool results
 
 
 class MessageList:
@@ -37,14 +39,22 @@ class MessageList:
         self._empty_keys = empty_keys
         self._lock = threading.RLock()
         self._saved: list[_Item] = []
+        self._this_thread = threading.local()  # `rows`: the list as this thread last saw it
         self.messages = self._new_list()
 
     def refresh(self) -> list[Any]:
         """The list as it is stored now. It stays the same object, and so do its messages."""
         with self._lock:
-            scope, known = self._scope, {item.row: item for item in self._saved}
+            scope, known, items = self._scope, defaultdict(list), []
+            for item in self._saved:
+                known[item.row].append(item)
             found = scope.on(self._key).read(lists.load, scope.bot, self._key).result()
-            self._show([self._item(known.get(row), row, _as_dict(found[row])) for row in found])
+            for row, message in found.items():
+                values, old = as_dicts(message), iter(known[row])
+                for value in values:
+                    items.append(item := self._item(next(old, None), row, value))
+                    item.shares_row = len(values) > 1
+            self._show(items)
             return self.messages
 
     def assign(self, messages: Iterable[Any]) -> None:
@@ -53,32 +63,49 @@ class MessageList:
             return
         if isinstance(messages, str | dict) or not isinstance(messages, Iterable):
             raise InvalidInputError("The value must be a list of messages.")
+        given, seen = list(messages), getattr(self._this_thread, "rows", set())
         with self._lock:
             old, self.messages = self.messages, self._new_list()
-            self.refresh()
-            list.__setitem__(self.messages, slice(None), messages)
             try:
+                self.refresh()
+                list.__setitem__(self.messages, slice(None), given + self._missed(given, seen))
                 self._save()
             except BaseException:
                 self.messages = old
                 raise
 
+    def _missed(self, given: list[Any], seen: set[RowId]) -> list[_Item]:
+        """What others appended between the two halves of `history[key] = history[key][-20:]`.
+
+        A real dict leaves almost no time for that, but here a thread waits for the database.
+        """
+        if not any(type(value) is _Item and value.row in seen for value in given):
+            return []  # a fresh start, not a slice
+        known = seen | {item.row for item in self._matched(given) if item}
+        return [*takewhile(lambda item: item.row not in known, reversed(self._saved))][::-1]
+
+    def _change(self, target: Watched, apply: Callable[[Watched], Any]) -> Any:
+        is_current = target is self.messages  # which another thread may replace while this waits
+        with self._lock:
+            result = apply(self.messages if is_current else target)
+            self._save()
+            return result
+
     def _new_list(self) -> WatchedList:
         messages = WatchedList()
-        messages.on_change = self._save
+        messages.on_change = self._change
         return messages
 
     def _save(self) -> None:
         """A change that cannot be stored is undone."""
-        with self._lock:
-            try:
-                self._write(list(self.messages))
-            except BaseException:
-                self._show([self._item(item, item.row, item.saved) for item in self._saved])
-                raise
+        try:
+            self._write(list(self.messages))
+        except BaseException:
+            self._show([self._item(item, item.row, item.saved) for item in self._saved])
+            raise
 
     def _write(self, given: list[Any]) -> None:
-        items = self._matched(given)
+        items = self._without_split_rows(given, self._matched(given))
         before = [item.row for item in self._saved if item.row]
         after: list[RowId | MessageDraft] = []
         edits, values = {}, []
@@ -88,7 +115,7 @@ class MessageList:
                 values.append(item.saved)
                 continue
             draft = self._draft(value)
-            values.append(_as_dict(drafts.stored(draft, 0)))
+            values += as_dicts(drafts.stored(draft, 0))
             if item is not None and item.row and values[-1]["role"] == item.saved["role"]:
                 edits[item.row] = draft
                 after.append(item.row)
@@ -103,7 +130,7 @@ class MessageList:
     def _matched(self, given: list[Any]) -> list[_Item | None]:
         """The stored message that each one is, or else the next that it equals, as a copy does."""
         places = {id(item): place for place, item in enumerate(self._saved)}
-        own = {id(v): v for v in given if type(v) is _Item and v.on_change == self._save}
+        own = {id(v): v for v in given if type(v) is _Item and v.on_change == self._change}
         free = [None if id(item) in own else item for item in self._saved]
         items, start = [], 0
         for value in given:
@@ -115,16 +142,25 @@ class MessageList:
             items.append(item)
         return items
 
+    def _without_split_rows(
+        self, given: list[Any], items: list[_Item | None]
+    ) -> list[_Item | None]:
+        """If one of a row's messages is changed or removed, the others need rows of their own."""
+        same = {id(item) for v, item in zip(given, items, strict=True) if item and v == item.saved}
+        split = {item.row for item in self._saved if item.shares_row and id(item) not in same}
+        return [None if item and item.row in split else item for item in items]
+
     def _item(self, item: _Item | None, row: RowId | None, value: Block) -> _Item:
         if item is None:
             item = _Item()
-            item.on_change = self._save
+            item.on_change = self._change
         item.row, item.saved = row, value
         fill(item, value)
         return item
 
     def _show(self, items: list[_Item]) -> None:
         self._saved = [item for item in items if item.row]
+        self._this_thread.rows = {item.row for item in self._saved}
         list.__setitem__(self.messages, slice(None), self._saved)
         if self._saved:
             self._empty_keys.discard(self._key)
@@ -137,15 +173,8 @@ class MessageList:
             raise InvalidInputError(
                 "This LegacyHistory holds messages such as {'role': 'user', 'content': 'Hello'}."
             )
-        [body] = providers.read_messages([message], _FORMAT)
+        [body] = providers.read_messages([message], FORMAT)
         if not (body.text or body.blocks) and message.get("content") != "":
-            body = providers.read_content(body.role, [message], _FORMAT)  # to keep None or []
+            body = providers.read_content(body.role, [message], FORMAT)  # to keep None or []
         tokens.wait()
         return drafts.draft(self._key, body, at=datetime.now(UTC))
-
-
-def _as_dict(message: Message) -> Block:
-    match message.content:
-        case [{"role": _} as whole]:  # a message with more fields than these two is stored whole
-            return whole
-    return {"role": "user" if message.role == "tool" else message.role, "content": message.content}

@@ -1,4 +1,4 @@
-"""A real list and a real dict that report every change, however deep inside them it is made.
+"""A real list and a real dict whose owner makes every change, however deep inside them it is.
 
 They are subclasses, because `json.dumps` and the SDKs accept nothing less.
 """
@@ -8,14 +8,13 @@ from typing import Any
 
 
 class Watched:
-    on_change: Callable[[], None]
+    # Is given the container and a function that changes one, and returns what that does.
+    on_change: Callable[["Watched", Callable[["Watched"], Any]], Any]
 
 
 def _reporting(method: Callable[..., Any]) -> Callable[..., Any]:
     def change(self: Watched, /, *args: Any, **kwargs: Any) -> Any:
-        result = method(self, *args, **kwargs)
-        self.on_change()
-        return result
+        return self.on_change(self, lambda target: method(target, *args, **kwargs))
 
     return change
 
@@ -71,5 +70,6 @@ def fill(target: WatchedList | WatchedDict, value: Any) -> None:
         list.__setitem__(target, slice(None), [*map(inner, padded, value)])
     else:
         items = {key: inner(target.get(key), item) for key, item in value.items()}
-        dict.clear(target)
+        for key in target.keys() - items.keys():  # not `clear`: another thread may be reading
+            dict.__delitem__(target, key)
         dict.update(target, items)

@@ -3,6 +3,7 @@ import itertools
 import json
 import pickle
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -208,3 +209,63 @@ def test_a_change_that_cannot_be_stored_is_undone(history, bad):
     with pytest.raises(InvalidInputError):
         held.extend([user("also good"), bad])
     assert held == history[1] == [user("good")]
+
+
+def test_threads_that_append_to_one_list_lose_nothing(history):
+    said = [f"Line {number}" for number in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda text: history[1].append(user(text)), said))
+    assert sorted(message["content"] for message in history[1]) == sorted(said)
+
+
+def test_assigning_a_slice_keeps_what_another_thread_has_appended_meanwhile(history):
+    history[1] += [user("old"), user("kept"), user("undone")]
+    taken = history[1][1:2]
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: history[1].append(user("theirs"))).result()
+        history[1] = taken
+        assert history[1] == [user("kept"), user("theirs")]
+
+        pool.submit(lambda: history[1].append(user("more"))).result()
+        history[1] = [user("kept")]  # no slice, though it equals one
+        assert history[1] == [user("kept")]
+
+
+def test_a_result_stays_in_the_list_though_its_call_was_taken_out(history, start):
+    history[1] += [user("Tide?"), ASKS]
+    call = history[1].pop()
+    history[1].append(RESULT)
+    assert start()[1] == [user("Tide?"), RESULT]
+    history[1].insert(1, call)
+    assert start()[1] == [user("Tide?"), ASKS, RESULT]
+
+
+def test_a_result_from_the_stores_own_verb_is_a_tool_message(history):
+    history[1] += [user("Tide?"), ASKS]
+    history.store.add_tool_result(1, "k1", "6")
+    assert history[1] == [user("Tide?"), ASKS, RESULT]
+    history[1][-1]["content"] = "7"
+    assert history[1] == [user("Tide?"), ASKS, RESULT | {"content": "7"}]
+
+
+def test_another_providers_calls_and_results_show_as_chat_completions(history, start):
+    uses = [{"type": "tool_use", "id": id, "name": "tides", "input": {}} for id in ("k1", "k2")]
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
+    results = [{"type": "tool_result", "tool_use_id": id, "content": "6"} for id in ("k1", "k2")]
+    history.store.add(1, [thought, *uses], role="assistant")
+    history.store.add(1, results)
+    asks, second = (
+        ASKS | {"tool_calls": [CALL, CALL | {"id": "k2"}]},
+        RESULT | {"tool_call_id": "k2"},
+    )
+
+    history[1].insert(0, SYSTEM)
+    assert start()[1] == [SYSTEM, asks, RESULT, second]
+    history[1][2]["content"] = "7"
+    assert start()[1] == [SYSTEM, asks, RESULT | {"content": "7"}, second]
+
+
+def test_imported_messages_keep_their_speakers_names_and_their_parts(history):
+    old = [user("Hi") | {"name": "ada"}, PHOTO, user([{"type": "text", "text": "Hm"}])]
+    history.store.import_legacy({42: old})
+    assert history[42] == old

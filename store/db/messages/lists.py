@@ -56,7 +56,8 @@ def save(
     for row, draft in edits.items():
         if row.channel_id == channel.id:
             changes.replace_content(conn, bot, row.seq, draft, None)
-    if list(after) != [*before, *new]:
+    # The result of a hidden call is stored hidden, but a list shows whatever is put into it.
+    if list(after) != [*before, *new] or any(draft.body.results for draft in new):
         old, wanted = (
             [row.seq for row in listed if row and row.channel_id == channel.id]
             for listed in (before, rows)

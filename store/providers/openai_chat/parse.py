@@ -39,7 +39,7 @@ _FIELDS = {"role", "content", "name", "cache_control"}
 _REPLY_FIELDS = _FIELDS | {"refusal", "annotations", "audio", "function_call"}
 _REPLY_FIELDS |= {"extra_content", "provider_specific_fields"}
 _RESULT_ROLES = ("tool", "function")
-_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 STOPS: dict[str, StopReason] = {
     "stop": "end",
     "eos": "end",
@@ -224,7 +224,7 @@ def _fields(message: Block, known: set[str]) -> Part:
     fields = {key: value for key, value in message.items() if key in known}
     if fields.get("content"):
         del fields["content"]
-    if not _NAME.fullmatch(str(fields.get("name") or "")):
+    if not NAME.fullmatch(str(fields.get("name") or "")):
         fields.pop("name", None)
     return FieldsPart(FORMAT, fields)
 
