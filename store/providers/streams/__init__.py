@@ -78,8 +78,8 @@ class Assembly:
             with _refusing_malformed():
                 reply = self._assembler.reply_so_far()
             report = inputs.plain(reply.report or {}, "The stream", binary=registry.BINARY)
-            model, host = reply.model or self._model, reply.host or self._format.host
-            turn, id = usage.of_response(report, model, host), reply.id
+            host = inputs.plain(reply.host or self._format.host, "The stream")
+            turn, id = usage.of_response(report, reply.model or self._model, host), reply.id
         except InvalidInputError:  # the text is worth more than a count that makes no sense
             turn, id = usage.read(None, self._model, self._format.host), None
         turn.stop_reason, turn.response_id = "interrupted", response_id(id)

@@ -100,6 +100,11 @@ def test_what_a_server_repeats_in_langchains_chunks_is_taken_once(memory):
     assert (message.stop_reason, message.usage.model) == ("end", "gpt-4o")
 
 
+def test_half_a_character_in_a_cut_off_streams_provider_loses_no_reply(memory):
+    chunk = AIMessageChunk("Let me", response_metadata={"model_provider": "\ud83d"})
+    assert stored(memory, [chunk]).text == "Let me"
+
+
 async def test_a_pydantic_ai_request_finishes_and_is_stopped(server):
     events = REPLIES["anthropic"][0]
     client = AsyncAnthropic(base_url=server.url, api_key="none", max_retries=0)
