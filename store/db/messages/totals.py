@@ -9,6 +9,8 @@ from store.db.messages.log import LogFilter
 from store.db.rows import channels, messages, turns
 from store.values import Stats
 
+IMPORT_LABEL = "import"
+
 
 def _count_where(condition: ColumnElement[bool]) -> ColumnElement[int]:
     return func.count(case((condition, 1)))
@@ -36,10 +38,19 @@ _USED = select(
     _count_where(turns.c.cost_usd.is_(None)).label("unpriced_turns"),
 )
 
+# A call must have a time, so one that was imported without any has that of its import.
+_HAS_ITS_OWN_TIME = turns.c.label.is_distinct_from(IMPORT_LABEL) | ~exists().where(
+    messages.c.channel_id == turns.c.channel_id,
+    messages.c.seq == turns.c.seq,
+    messages.c.sent_at.is_(None),
+)
+
 
 def stats(conn: Connection, bot: str, wanted: LogFilter) -> Stats:
     said = _SAID.where(*_conditions(wanted, messages, messages.c.sent_at))
     used = _USED.where(*_conditions(wanted, turns, turns.c.called_at), turns.c.bot == bot)
+    if wanted.since or wanted.until:
+        used = used.where(_HAS_ITS_OWN_TIME)
     if wanted.channel is not None:
         id = id_of(conn, bot, wanted.channel) or -1
         said, used = said.where(messages.c.channel_id == id), used.where(turns.c.channel_id == id)

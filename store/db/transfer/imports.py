@@ -19,6 +19,7 @@ from store.db.conversations import rewinding
 from store.db.directory import ChannelState, find_channels, lock_channels
 from store.db.engine.database import Database
 from store.db.engine.statements import Statement, insert_many
+from store.db.messages.totals import IMPORT_LABEL
 from store.db.transfer import incoming, missing
 from store.db.transfer.incoming import IncomingRow
 from store.db.transfer.spool import Spool, SpooledChannel
@@ -35,7 +36,6 @@ T = TypeVar("T")
 _LOOKUP = 500
 _PREVIEW = 6
 _PREVIEW_CHARACTERS = 70
-_LABEL = "import"
 
 # A title or an owner that the channel has already is kept.
 _FILL_DETAILS = Statement(
@@ -119,11 +119,14 @@ def _read(counts: ImportCounts, prices: Prices) -> Iterator[IncomingRow]:
 
 def _price(reading: Reading, prices: Prices, turn: ModelCall, at: datetime | None) -> None:
     """At the prices of the call's own day."""
-    turn.label = _LABEL
+    turn.label = IMPORT_LABEL
     if turn.usage.cost_usd is None:
         turn.usage = replace(turn.usage, cost_usd=prices.cost(turn, at or datetime.now(UTC)))
     if at is None:
-        reading.note(f"Model calls with no time are dated today, and labelled {_LABEL!r}.")
+        reading.note(
+            f"Model calls with no time are labelled {IMPORT_LABEL!r}. Reports show them under "
+            "today, but `stats` counts them towards no period."
+        )
 
 
 def merge(
