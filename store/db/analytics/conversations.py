@@ -1,7 +1,7 @@
 """The viewer's list of conversations. A page of it costs the same however long the log is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -174,8 +174,9 @@ def _conditions(selection: Selection) -> list[ColumnElement[bool]]:
     equal = {"bot": selection.bot, "guild_id": selection.guild_id, "owner_id": selection.owner_id}
     conditions = [channels.c[name] == value for name, value in equal.items() if value]
     if _depends_on_rows(selection):
+        any_bot = replace(selection, bot=None)  # so that the database starts from the day's index
         having = (
-            select(view.c.bot, view.c.channel).where(selection.covers(view, by_bot_index=False))
+            select(view.c.bot, view.c.channel).where(any_bot.covers(view))
             for view in ([usage] if selection.is_only_of_calls else [usage, log])
         )
         conditions.append(tuple_(channels.c.bot, channels.c.key).in_(union(*having)))

@@ -102,8 +102,10 @@ def _called(conn: Connection, bots: Collection[str], name: str) -> dict[Person, 
     Case and accents do not matter. The databases cannot ignore them, so Python compares.
     """
     known = select(log.c.bot, log.c.person, log.c.author, log.c.author_id).distinct()
-    known = known.where(log.c.bot.concat("").in_(bots), log.c.person.is_not(None))
-    rows, wanted = conn.execute(known).all(), terms.fold(name.strip())
+    # Every bot's, since reading straight through the log is quicker than channel by channel.
+    everybody = conn.execute(known.where(_FROM_A_PERSON))
+    rows = [row for row in everybody if row.bot in bots and row.person is not None]
+    wanted = terms.fold(name.strip())
     without_id = {Person(bot, key) for bot, key, _, id in rows if id is None}
     return {
         Person(bot, key): (bot, key) not in without_id

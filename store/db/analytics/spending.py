@@ -56,6 +56,10 @@ def grouped(
     *keys: ColumnElement[Any],
     where: ColumnElement[bool] = _ALL,
 ) -> dict[tuple[Any, ...], Spending]:
+    """The sums of the selected calls, for each combination of these columns of `usage`."""
+    if conn.dialect.name == "postgresql":
+        # It expects the view to look up every call's `person`, and would compile for a second.
+        conn.exec_driver_sql("SET LOCAL jit = off")
     query = (
         select(*keys, func.count())
         .add_columns(total(usage.c.input_tokens), total(usage.c.cache_read_tokens))
