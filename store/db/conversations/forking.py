@@ -82,7 +82,9 @@ def _copy_rows(conn: Connection, source: ChannelState, target_id: int, last: int
         return select(*columns).where(table.c.channel_id == source.id, *conditions)
 
     def copy(table: Table, *conditions: ColumnElement[bool], **changed: Any) -> None:
-        conn.execute(table.insert().from_select(table.c, rows_for(table, *conditions, **changed)))
+        conn.execute(
+            table.insert().from_select([*table.c], rows_for(table, *conditions, **changed))
+        )
 
     def is_visible(rows: FromClause) -> ColumnElement[bool]:
         return rows.c.seq.between(source.reset_seq + 1, last) & rows.c.rewound.is_(None)
@@ -110,7 +112,7 @@ def _copy_rows(conn: Connection, source: ChannelState, target_id: int, last: int
     copy(summaries, summaries.c.last_seq <= last)
     # The new channel may know an id already, from a delete that came before its message.
     ids = rows_for(message_ids, of_a_copied_message(message_ids))
-    claim = upsert(conn, message_ids).from_select(message_ids.c, ids)
+    claim = upsert(conn, message_ids).from_select([*message_ids.c], ids)
     key, again = [*message_ids.primary_key], {"seq": claim.excluded.seq}
     conn.execute(claim.on_conflict_do_update(index_elements=key, set_=again))
 

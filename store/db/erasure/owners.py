@@ -37,7 +37,7 @@ def is_their_message(person: str) -> ColumnElement[bool]:
 
 
 def has_another_speaker(person: str) -> ColumnElement[bool]:
-    return holds(_NAMES_A_PERSON, person != _PERSON)
+    return holds(_NAMES_A_PERSON, _PERSON.not_in([person]))
 
 
 def is_their_channel(person: str) -> ColumnElement[bool]:
