@@ -9,10 +9,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     ColumnElement,
     Connection,
     Integer,
     Select,
+    bindparam,
     case,
     exists,
     func,
@@ -95,11 +97,11 @@ def take(bot: str, key: str) -> ChannelCursor | None:
     return _remembered.pop((bot, key), None)
 
 
-def _latest_seq(is_wanted: ColumnElement[bool]) -> ColumnElement[int]:
+def _latest_seq(id: ColumnElement[int], is_wanted: ColumnElement[bool]) -> ColumnElement[int]:
     near = channels.c.last_seq - literal_column(str(_LOOK_BACK), Integer)
     return (
         select(messages.c.seq)
-        .where(messages.c.channel_id == channels.c.id, messages.c.rewound.is_(None), is_wanted)
+        .where(messages.c.channel_id == id, messages.c.rewound.is_(None), is_wanted)
         .where(
             messages.c.seq > case((near > channels.c.reset_seq, near), else_=channels.c.reset_seq)
         )
@@ -109,22 +111,25 @@ def _latest_seq(is_wanted: ColumnElement[bool]) -> ColumnElement[int]:
     )
 
 
-def _query(chosen: ColumnElement[bool]) -> Select[Any]:
-    """Each channel's state, its latest user's message, and its bot's latest with its question."""
+def _query(chosen: ColumnElement[bool], only: ColumnElement[int] | None = None) -> Select[Any]:
+    """Each channel's state, its latest user's message, and its bot's latest with its question.
+
+    Citus asks a single shard only if every table is compared with the id of the `only` channel.
+    """
+    id = channels.c.id if only is None else only
     is_bots = (messages.c.role == "assistant") | (messages.c.role == "tool")
     state = STATE.where(chosen).add_columns(
-        _latest_seq(messages.c.role == "user").label("user_seq"),
-        _latest_seq(is_bots).label("bot_seq"),
+        _latest_seq(id, messages.c.role == "user").label("user_seq"),
+        _latest_seq(id, is_bots).label("bot_seq"),
     )
     channel = state.subquery("channel")
+    id = channel.c.id if only is None else only
     user, bot, asked = (messages.alias(name) for name in ("latest_user", "latest_bot", "asked"))
     joined: Any = channel
     for row, seq in ((user, channel.c.user_seq), (bot, channel.c.bot_seq)):
-        joined = joined.outerjoin(row, (row.c.channel_id == channel.c.id) & (row.c.seq == seq))
-    is_asked = (asked.c.channel_id == channel.c.id) & (asked.c.seq == bot.c.question_seq)
-    has_calls = exists().where(
-        tool_calls.c.channel_id == channel.c.id, tool_calls.c.seq == bot.c.seq
-    )
+        joined = joined.outerjoin(row, (row.c.channel_id == id) & (row.c.seq == seq))
+    is_asked = (asked.c.channel_id == id) & (asked.c.seq == bot.c.question_seq)
+    has_calls = exists().where(tool_calls.c.channel_id == id, tool_calls.c.seq == bot.c.seq)
     return select(
         *channel.c[ChannelState._fields],
         *user.c["seq", "sent_at", "stored_at", "author_id", "message_id"],
@@ -137,7 +142,7 @@ def _query(chosen: ColumnElement[bool]) -> Select[Any]:
     ).select_from(joined.outerjoin(asked, is_asked))
 
 
-_READ = Statement(_query(IS_CHANNEL))
+_READ = Statement(_query(IS_CHANNEL, bindparam("channel", type_=BigInteger)))
 
 
 def read(conn: Connection, bot: str, key: str) -> ChannelCursor | None:

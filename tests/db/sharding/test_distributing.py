@@ -201,7 +201,7 @@ def test_forgetting_a_person_leaves_no_row_on_any_node(undistributed, command):
         assert len(history.search("bees", limit=20)) == 12
         assert len(rows_that_mention(undistributed, "bee")) > 4
 
-        assert history.forget(author_id="ada-77").messages == 13
+        assert history.forget(author_id="ada-77").messages == 25  # with the 12 replies to her
     assert rows_that_mention(undistributed, "ada-77") == []
     assert (
         rows_that_mention(undistributed, "bees") == rows_that_mention(undistributed, " bee") == []

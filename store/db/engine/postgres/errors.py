@@ -56,7 +56,8 @@ def for_connecting(name: str, failures: Sequence[Exception]) -> StorageError:
 def for_statement(name: str, error: BaseException, committing: bool) -> StorageError | None:
     state = _state(error)
     _withhold_values(error)
-    if committing and (_is_connection_lost(error) or _is_worker_lost(error)):
+    may_have_reached_worker = _is_worker_lost(error) and "Connection refused" not in str(error)
+    if committing and (_is_connection_lost(error) or may_have_reached_worker):
         return OutcomeUnknownError(
             f"{name} did not confirm a write, which may or may not be stored. "
             "One with a message_id is safe to repeat."
