@@ -9,6 +9,7 @@ from typing import NamedTuple
 from store import inputs
 from store.errors import InvalidInputError
 from store.importers.files.text import TextFile
+from store.importers.formats import FORMATS
 from store.importers.guesser.records import Records, unknown_fields
 from store.importers.lines import NoHistoryError
 from store.importers.names import FIELDS, fold, is_said
@@ -70,8 +71,7 @@ def _find_header(lines: list[str], records: Records) -> _Header:
             widest = names if len(widest) < 2 else widest
             layout = records.layout(filter(None, names))
             known = len(layout.fields) if layout else 0
-            # Another store's table, or one with a conversation in each row, is known by its rows.
-            if known > 1 or (len(names) > 1 and any(map(_DATA_COLUMN.fullmatch, map(fold, names)))):
+            if known > 1 or _holds_records(names):
                 is_spaced = line.count(f"{delimiter} ") == len(names) - 1
                 candidates.append(_Header(known, number, delimiter, names, is_spaced))
     if not candidates:
@@ -81,6 +81,12 @@ def _find_header(lines: list[str], records: Records) -> _Header:
     if len(set(named)) < len(named):
         raise InvalidInputError(f"line {header.number + 1}: Two columns have the same name.")
     return header
+
+
+def _holds_records(names: list[str]) -> bool:
+    """Whether this may be another store's table, or one with a conversation in each row."""
+    has_data = len(names) > 1 and any(map(_DATA_COLUMN.fullmatch, map(fold, names)))
+    return has_data or any(format.has_table(names) for format in FORMATS)
 
 
 def _no_header(lines: list[str], widest: list[str]) -> InvalidInputError:
