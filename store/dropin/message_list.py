@@ -11,9 +11,8 @@ from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any
 
-from store import drafts, inputs, providers
+from store import drafts, inputs, providers, tokens
 from store.bot_scope import BotScope
-from store.context import tokens
 from store.db.messages import lists
 from store.db.messages.lists import RowId
 from store.dropin.chat_form import FORMAT, as_dicts

@@ -1,5 +1,6 @@
 """The sessions of Claude Code, Codex and Google's ADK."""
 
+import csv
 import json
 import sqlite3
 from contextlib import closing
@@ -171,7 +172,8 @@ def test_a_codex_fork_keeps_its_own_id_and_an_early_log_is_read_too(read):
     assert read(as_lines(early), "early.jsonl").said == [("user", "Hello"), ("assistant", "Hi.")]
 
 
-def test_adk_sessions_of_one_id_stay_apart_and_a_rewind_counts(sync, tmp_path):
+@pytest.mark.parametrize("name", ["adk.db", "events.csv"])
+def test_adk_sessions_of_one_id_stay_apart_and_a_rewind_counts(sync, tmp_path, name):
     def said(author, text, **more):
         role = "user" if author == "user" else "model"
         return {"author": author, "content": {"role": role, "parts": [{"text": text}]}, **more}
@@ -195,7 +197,11 @@ def test_adk_sessions_of_one_id_stay_apart_and_a_rewind_counts(sync, tmp_path):
         for number, (user, run, event) in enumerate(events):
             row = (f"e{number}", "tides", user, "s", run, 1772357400.5 + number, json.dumps(event))
             file.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-    transfer.import_file(sync, tmp_path / "adk.db")
+        with (tmp_path / "events.csv").open("w", newline="") as saved:
+            csv.writer(saved).writerows(
+                [columns.split(", "), *file.execute("SELECT * FROM events")]
+            )
+    transfer.import_file(sync, tmp_path / name)
 
     assert {c.channel: c.owner_id for c in sync.channels()} == {"s": "ada", "tides/lin/s": "lin"}
     assert [message.text for message in sync.messages("s")] == ["Low tide?", "At six."]
