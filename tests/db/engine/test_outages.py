@@ -133,7 +133,7 @@ async def test_no_call_outlasts_the_timeout_on_a_frozen_server(server, server_ur
     for history in (busy, idle):
         await asyncio.gather(history.add("c", "warm"), history.recent("c"), history.stats())
     with servers.frozen(server):
-        *failed, closed, closed_idle = await asyncio.gather(
+        sent, *failed, closed, closed_idle = await asyncio.gather(
             bounded(lambda: busy.add("c", "sent")),
             bounded(lambda: busy.add("c", "queued"), 0.1),
             bounded(lambda: busy.recent("c")),
@@ -143,12 +143,13 @@ async def test_no_call_outlasts_the_timeout_on_a_frozen_server(server, server_ur
             bounded(busy.close, 0.2),
             bounded(idle.close),
         )
-    assert set(failed) == {UnavailableError}
+    assert (sent, set(failed)) == (OutcomeUnknownError, {UnavailableError})
     assert closed is closed_idle is None
     async with busy:
         await busy.add("c", "thawed")
         stored = [message.text for message in await busy.recent("c")]
-    assert stored == ["first", "warm", "warm", "thawed"]
+    # The server may still run the write that it was sent, but never after a later one.
+    assert stored in (["first", "warm", "warm", *late, "thawed"] for late in ([], ["sent"]))
 
 
 async def test_a_server_that_freezes_during_a_large_write_is_given_up_on(
@@ -173,22 +174,23 @@ async def test_a_server_that_freezes_during_a_large_write_is_given_up_on(
 
 
 @pytest.mark.parametrize(
-    ("marker", "error", "copies"),
+    ("channel", "marker", "error", "copies"),
     [
-        (b"lost", UnavailableError, 0),
-        (b"COMMIT\0", OutcomeUnknownError, 1),
-        (b"BEGIN", UnavailableError, 0),
+        ("c", b"lost", OutcomeUnknownError, 1),
+        ("new", b"lost", UnavailableError, 0),  # a channel's first write takes a transaction
+        ("new", b"COMMIT\0", OutcomeUnknownError, 1),
+        ("new", b"BEGIN", UnavailableError, 0),
     ],
 )
 async def test_a_write_whose_answer_is_lost_is_not_repeated(
-    server, server_url, marker, error, copies
+    server, server_url, channel, marker, error, copies
 ):
     async with servers.Relay(server) as relay:
         url = server_url.replace(f":{server.port}/", f":{relay.port}/") + "?sslmode=disable"
         async with HistoryStore(url, prices=PRICES) as history:
 
             def write():
-                return history.add_response("c", reply("lost"), message_id=1)
+                return history.add_response(channel, reply("lost"), message_id=1)
 
             await history.add_response("c", reply("first"))
             relay.lose_answer_to(marker)
