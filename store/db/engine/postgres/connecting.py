@@ -9,11 +9,12 @@ from store.db.engine.postgres.url import PostgresAddress, SystemTrust
 from store.errors import InvalidInputError
 
 
-class _PooledConnection(asyncpg.Connection):  # type: ignore[type-arg]
+class _PooledConnection(asyncpg.Connection):
     """Behind a pooler, a statement with a name would stay on some other server connection."""
 
-    async def prepare(self, query: str, **options: Any) -> Any:  # type: ignore[override]
-        return await super().prepare(query, **options | {"name": ""})
+    async def prepare(self, query: str, **options: Any) -> Any:
+        options["name"] = ""
+        return await super().prepare(query, **options)
 
 
 async def connect(address: PostgresAddress, dsn: str, seconds: float) -> "asyncpg.Connection[Any]":
