@@ -359,7 +359,7 @@ def link_old_replies() -> None:
         for row in page:
             if row.channel_id != channel_id:
                 channel_id, linker = row.channel_id, OldLinker()
-            if question := linker.link(row, results.get((channel_id, row.seq))):
+            if question := linker.link(row, results.get((row.channel_id, row.seq))):
                 links.append((question, channel_id, row.seq))
         if links and conn.dialect.name == "postgresql":
             questions, channels, seqs = map(list, zip(*links, strict=True))
