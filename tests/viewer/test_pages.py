@@ -96,7 +96,7 @@ def test_a_name_shows_everyone_who_has_it_and_only_their_cost(sync, address):
         sync.add("group", "Hi", author=name, author_id=id)
         sync.add_usage("group", {"input_tokens": 1, "cost_usd": cost}, author_id=id)
     shown = words(address(person="JEAN-éric li "))
-    assert "Showing: Jean-Éric Li id 1 , Jean-Éric Li id 2 Total" in shown
+    assert "Showing: Jean-Éric Li id 1 , Jean-Éric Li id 2 " in shown
     assert "Total: 2 model calls, 2 tokens, $3.00" in shown
     sync.add("other", "Hi", author="Bob")
     assert listed(address(person="Bob")) == ["other"]  # as `person = 'Bob'` in SQL

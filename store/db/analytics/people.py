@@ -48,9 +48,7 @@ class People:
         """Picks their rows in `log` or `usage`."""
         if not self.meant:  # no bot has this name. Citus refuses a plain FALSE here.
             return view.c.bot == ""
-        keys = defaultdict(list)
-        for bot, key in self.meant:
-            keys[bot].append(key)
+        keys = _keys_by_bot(self.meant)
         found = or_(*((view.c.bot == bot) & view.c.person.in_(keys[bot]) for bot in keys))
         if self.all_have_ids:  # `author_id` has an index, and `person` has none
             found &= view.c.author_id.in_({key for _, key in self.meant})
@@ -59,15 +57,24 @@ class People:
 
 def find(conn: Connection, bots: Collection[str], text: str) -> People:
     """Whoever has exactly this `person`, as in SQL. If nobody has, all who go by this name."""
-    without_id = {bot for bot in bots if _is_key_without_id(conn, bot, text)}
-    with_id = {bot for bot in bots if _is_id(conn, bot, text)}
-    meant = [Person(bot, text) for bot in sorted(with_id | without_id)]
-    if with_id and not without_id:
-        return People(meant, [], all_have_ids=True)
-    named = _called(conn, bots, text)
-    if meant:
-        return People(meant, sorted(named.keys() - meant))
-    return People(sorted(named), [], all_have_ids=all(named.values()))
+    for key in dict.fromkeys((text, text.strip())):
+        without_id = {bot for bot in bots if _wrote_without_id(conn, bot, [key])}
+        with_id = {bot for bot in bots if _is_id(conn, bot, key)}
+        meant = [Person(bot, key) for bot in sorted(with_id | without_id)]
+        if without_id:
+            return People(meant, sorted(_called(conn, bots, text) - set(meant)))
+        if with_id:
+            return People(meant, [], all_have_ids=True)
+    named = sorted(_called(conn, bots, text))
+    some_lack_ids = any(_wrote_without_id(conn, *each) for each in _keys_by_bot(named).items())
+    return People(named, [], all_have_ids=not some_lack_ids)
+
+
+def _keys_by_bot(people: Collection[Person]) -> dict[str, list[str]]:
+    keys = defaultdict(list)
+    for bot, key in people:
+        keys[bot].append(key)
+    return keys
 
 
 def _exists(conn: Connection, query: Select[Any]) -> bool:
@@ -75,43 +82,35 @@ def _exists(conn: Connection, query: Select[Any]) -> bool:
 
 
 def _is_id(conn: Connection, bot: str, key: str) -> bool:
-    return any(
-        _exists(
-            conn, select(v.c.bot).where(v.c.bot == bot, v.c.author_id == key, v.c.person == key)
-        )
-        for v in (log, usage)
-    )
+    has_it = People([Person(bot, key)], [], all_have_ids=True).condition
+    return any(_exists(conn, select(view.c.bot).where(has_it(view))) for view in (log, usage))
 
 
-def _is_key_without_id(conn: Connection, bot: str, key: str) -> bool:
+def _wrote_without_id(conn: Connection, bot: str, keys: list[str]) -> bool:
     """A line with no id goes by its author's name, its channel's owner or its DM's key."""
     theirs = select(log.c.bot).where(
-        log.c.bot == bot, _FROM_A_PERSON, log.c.author_id.is_(None), log.c.person == key
+        log.c.bot == bot, _FROM_A_PERSON, log.c.author_id.is_(None), log.c.person.in_(keys)
     )
     owned = select(conversations.c.channel).where(
-        conversations.c.bot == bot, conversations.c.owner_id == key
+        conversations.c.bot == bot, conversations.c.owner_id.in_(keys)
     )
     # One query for each, so that each can use its index.
-    places = log.c.author == key, log.c.channel.in_(owned), log.c.channel == key
+    places = log.c.author.in_(keys), log.c.channel.in_(owned), log.c.channel.in_(keys)
     return any(_exists(conn, theirs.where(place)) for place in places)
 
 
-def _called(conn: Connection, bots: Collection[str], name: str) -> dict[Person, bool]:
-    """Those who have gone by this name, each with whether all their lines have an id.
+def _called(conn: Connection, bots: Collection[str], name: str) -> set[Person]:
+    """Those who have gone by this name, in any case and with any accents.
 
-    Case and accents do not matter. The databases cannot ignore them, so Python compares.
+    The databases cannot ignore those, so Python picks the spellings. The queries cover every bot,
+    because reading straight through the log is quicker than going channel by channel.
     """
-    known = select(log.c.bot, log.c.person, log.c.author, log.c.author_id).distinct()
-    # Every bot's, since reading straight through the log is quicker than channel by channel.
-    everybody = conn.execute(known.where(_FROM_A_PERSON))
-    rows = [row for row in everybody if row.bot in bots and row.person is not None]
     wanted = terms.fold(name.strip())
-    without_id = {Person(bot, key) for bot, key, _, id in rows if id is None}
-    return {
-        Person(bot, key): (bot, key) not in without_id
-        for bot, key, author, _ in rows
-        if wanted in (terms.fold(each.strip()) for each in (key, author or key))
-    }
+    known = conn.scalars(select(log.c.author).where(_FROM_A_PERSON).distinct())
+    spellings = [each for each in known if each and terms.fold(each.strip()) == wanted]
+    named = select(log.c.bot, log.c.person).where(_FROM_A_PERSON, log.c.author.in_(spellings))
+    rows = conn.execute(named.distinct()).all() if spellings else []
+    return {Person(bot, key) for bot, key in rows if bot in bots}
 
 
 def names(conn: Connection, people: Collection[Person]) -> dict[Person, str]:
