@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from store.context.request import Request
 from store.context.steps import Step
-from store.context.window import Window
+from store.context.window.choice import Window
 from store.providers import widest_media
 from store.providers.media import attachments, detaching, room
 from store.providers.media.references import Reference

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from store import sizes, tokens
 from store.context import speakers
-from store.context.cuts import cut_text
+from store.context.window.cuts import cut_text
 
 _SHORTEST_LINE = 8  # tokens
 

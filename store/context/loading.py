@@ -18,7 +18,7 @@ from store.context.ratios import TokenRatios
 from store.context.reading import Reader
 from store.context.request import Request
 from store.context.view import Context, Plan, context_of
-from store.context.window import Window
+from store.context.window.choice import Window
 from store.db.conversations import regenerating
 from store.db.directory import find_channel
 from store.db.memory import pages

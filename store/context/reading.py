@@ -9,12 +9,12 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from store import sizes, tokens
-from store.context import forms, window
 from store.context.budget import Budget
 from store.context.headings import Headings
 from store.context.request import Request
 from store.context.steps import Origin, Step, arrange
-from store.context.window import Stretch, StretchTooShortError, Window
+from store.context.window import choice, forms
+from store.context.window.choice import Stretch, StretchTooShortError, Window
 from store.db.memory import pages, quotes
 from store.db.messages.tail import END, Stored
 from store.reasoning import may_have_reasoning
@@ -22,6 +22,7 @@ from store.values import Message
 
 # Tokens that cost little to read. A context has its messages whole unless they are far beyond this.
 _CHEAP = 20_000
+_PINS = 200  # the most pinned calls and results that are made whole steps
 _FURTHER = 2  # each further read goes this many times as far back
 
 
@@ -49,7 +50,7 @@ class Reader:
         """Choose a window, and read more for as long as that turns out to need more."""
         while True:
             try:
-                chosen = window.choose(self._stretch(request, budget), budget, summary)
+                chosen = choice.choose(self._stretch(request, budget), budget, summary)
             except StretchTooShortError:
                 size, count = self._reach.tokens, self._reach.messages
                 self._reach = self._reach._replace(
@@ -73,7 +74,7 @@ class Reader:
 
     def _complete_steps(self, page: pages.Page, said: list[Message]) -> None:
         """Read the calls and results that belong with a pin, or with a result of a slow tool."""
-        wanted = [message.seq for message in said if message.pinned and message.format]
+        wanted = [message.seq for message in said if message.pinned and message.format][-_PINS:]
         is_late = said[-1].role == "tool" and not any(
             message.role == "assistant" and message.seq > page.floor for message in said
         )

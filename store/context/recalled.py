@@ -6,8 +6,8 @@ from datetime import tzinfo
 
 from store import inputs, sizes, tokens
 from store.context import headings, speakers
-from store.context.cuts import cut_text
 from store.context.request import Request
+from store.context.window.cuts import cut_text
 from store.search import terms
 from store.search.questions import RecallQuery
 from store.values import Message

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from store import sizes, tokens
-from store.context import scaling, speakers
+from store.context import speakers
 from store.context.headings import Heading, Headings, headed
+from store.context.window import scaling
 from store.db.messages.tail import Stored
 from store.providers import has_items, parts_of
 from store.providers.entries import Entry

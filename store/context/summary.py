@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from store import inputs, providers
-from store.context.cuts import cut_text
+from store.context.window.cuts import cut_text
 from store.errors import InvalidInputError
 from store.providers.parts import CallPart
 from store.reasoning import without_reasoning

@@ -11,7 +11,7 @@ from store import providers, questions, sizes, tokens
 from store.context import ratios, steps
 from store.context.budget import Budget
 from store.context.request import Request
-from store.context.window import Window
+from store.context.window.choice import Window
 from store.errors import InvalidInputError
 from store.providers import usage
 from store.providers.anthropic.render import AnthropicMessage

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from store import providers
 from store.context import steps
-from store.context.priorities import NOTICE
 from store.context.request import Request
+from store.context.window.priorities import NOTICE
 from store.dropin.ledger import Ledger
 from store.providers.anthropic import verbatim
 from store.providers.entries import text_entry

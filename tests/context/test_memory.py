@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from store import tokens
-from store.context.priorities import NOTICE
+from store.context.window.priorities import NOTICE
 from tests.support import rules
 
 QUESTION = "What was the name of my cat?"

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from store import InvalidInputError, tokens
-from store.context.priorities import NOTICE
+from store.context.window.priorities import NOTICE
 from store.db.memory import pages
 from tests.benchmarks import agent_runs
 from tests.support import media, rules
@@ -274,6 +274,8 @@ async def test_a_pin_is_shown_until_it_is_unpinned_or_hidden(history):
     assert (await history.context("c")).messages == []
     assert not await history.pin("c", rule)
     assert not await history.pin("c", "unknown")
+    with pytest.raises(InvalidInputError, match="always sent"):
+        await history.pin("c", await history.add("c", "Be brief.", role="system"))
 
 
 async def test_pins_share_half_of_the_room(history):

@@ -6,8 +6,8 @@ import pytest
 
 from store import BudgetError, HistoryStore, sizes, tokens
 from store.context import loading
-from store.context.priorities import NOTICE
 from store.context.request import Request
+from store.context.window.priorities import NOTICE
 from store.db.memory import pages
 from tests.benchmarks import cache_bill
 from tests.benchmarks import context as context_benchmark

@@ -4,6 +4,7 @@ from sqlalchemy import Connection
 
 from store.db.messages import lookup
 from store.db.rows import messages
+from store.errors import InvalidInputError
 
 
 def put(conn: Connection, bot: str, key: str, target: lookup.Target, pinned: bool) -> bool:
@@ -11,6 +12,8 @@ def put(conn: Connection, bot: str, key: str, target: lookup.Target, pinned: boo
     channel, row = lookup.locate(conn, bot, key, target, lock=True)
     if channel is None or row is None:
         return False
+    if pinned and row.role == "system":
+        raise InvalidInputError("A system message cannot be pinned. The latest one is always sent.")
     if pinned and (row.rewound or row.seq <= channel.reset_seq):
         return False
     this = messages.update().filter_by(channel_id=channel.id, seq=row.seq)

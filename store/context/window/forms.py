@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from store import sizes, tokens
-from store.context import scaling
-from store.context.cuts import GAP, LEAST, count_up_to, cut_call, cut_text, fair_share
 from store.context.steps import Origin, Step, framed
+from store.context.window import scaling
+from store.context.window.cuts import GAP, LEAST, count_up_to, cut_call, cut_text, fair_share
 from store.providers.media import fitting
 from store.providers.parts import (
     UNSHOWN,

@@ -5,8 +5,8 @@ from functools import cached_property
 from itertools import accumulate
 
 from store.context.budget import Budget
-from store.context.priorities import Allotment
 from store.context.steps import Step
+from store.context.window.priorities import Allotment
 
 # The share of the room that is kept for the latest results. Past that, old steps are dropped.
 _LATEST_RESULTS = 1 / 5

@@ -5,10 +5,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from store import sizes
-from store.context import forms
 from store.context.budget import Budget
-from store.context.cuts import LEAST, cut_text, fair_share
 from store.context.steps import Step
+from store.context.window import forms
+from store.context.window.cuts import LEAST, cut_text, fair_share
 from store.providers.parts import attachments_in
 
 NOTICE = "[Earlier history has been truncated.]"

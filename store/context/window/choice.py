@@ -14,12 +14,12 @@ from functools import partial
 from typing import NamedTuple
 
 from store import sizes, tokens
-from store.context import forms, marks, thinking
 from store.context.budget import Budget
 from store.context.labels import labelled
-from store.context.needs import Needs
-from store.context.priorities import NOTICE, Allotment, Priorities
 from store.context.steps import Step
+from store.context.window import forms, marks, thinking
+from store.context.window.needs import Needs
+from store.context.window.priorities import NOTICE, Allotment, Priorities
 from store.errors import BudgetError
 from store.providers.parts import OPENING
 
