@@ -1,2 +1,1 @@
-from store import sizes as sizes
-from store import tokens as tokens
+"""From a request to a `Context`. `loading` tells the story."""

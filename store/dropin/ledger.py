@@ -52,7 +52,7 @@ class Ledger:
     def _is_in_tool_call(self) -> bool:
         """Whether the last reply has called a tool whose result has come, or is yet to."""
         reply, *later = self.kept[self._count_through(self.state.costs[-1].seq) - 1 :]
-        parts = providers.parts_of(reply.message.content, reply.format)
+        parts = providers.parts_of(reply.message.content, reply.message.format)
         calls = any(isinstance(part, CallPart) for part in parts)
         return calls and (not later or any(each.message.role == "tool" for each in later))
 

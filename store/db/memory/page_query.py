@@ -176,7 +176,7 @@ def _page_query(conn: Connection, apart: bool, personal: bool) -> CompoundSelect
         select(_first(said_before, newest_first)),
     )
     # Given a subquery, or bounds on the bare column, PostgreSQL might read the whole channel.
-    is_wanted = messages.c.seq.in_(wanted)
+    is_wanted: ColumnElement[bool] = messages.c.seq.in_(wanted)
     if dialect == "postgresql":
         is_wanted = messages.c.seq == any_(func.array(wanted.scalar_subquery()))
     seq = messages.c.seq + _number(0)

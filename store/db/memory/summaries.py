@@ -60,7 +60,8 @@ def _visible(channel_id: int, first: int, last: int) -> list[ColumnElement[bool]
 def latest_start(conn: Connection, channel_id: int) -> int | None:
     """Where the window of the latest reply started, if that is known."""
     query = select(turns.c.start_seq).filter_by(channel_id=channel_id).where(turns.c.seq > 0)
-    return conn.scalar(query.order_by(turns.c.seq.desc()).limit(1))
+    start: int | None = conn.scalar(query.order_by(turns.c.seq.desc()).limit(1))
+    return start
 
 
 def withdraw(conn: Connection, channel_id: int, from_seq: int) -> None:
