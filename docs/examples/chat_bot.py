@@ -67,7 +67,7 @@ class Bot:
         )
         started = time.monotonic()
         response = await self.llm.chat.completions.create(
-            model=model, messages=context.for_openai(), max_tokens=300
+            model=model, messages=context.for_openai(alternate=True), max_tokens=300
         )
         reply = await self.history.add_response(
             channel,
