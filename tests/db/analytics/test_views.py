@@ -17,10 +17,10 @@ LATE, EARLY, NOON = f"{ONE} 23:30", f"{TWO} 00:30", f"{THREE} 12:00"
 
 ANSWERS = {
     "What did each question cost?": [
-        ("default", "general", 3, "7", 1, 0.017),
-        ("default", "general", 1, "42", 1, 0.015),
-        ("default", "dm-alice", 1, "42", 1, 0.0003),
-        ("default", "dm-carol", 1, "9", 1, None),
+        ("default", "general", 3, 1, 0.017),
+        ("default", "general", 1, 1, 0.015),
+        ("default", "dm-alice", 1, 1, 0.0003),
+        ("default", "dm-carol", 1, 1, None),
     ],
     "How do two system prompts compare?": [],
     "What was a failing tool called with?": [("general", 4, "weather", "{}", "down")],
@@ -121,7 +121,8 @@ def test_a_question_costs_all_its_calls_and_prompts_are_told_apart(url, sql):
         history.add_tool_result("c", "a", "sunny")
         sizes += [answer("Be brief.", "Sunny.", TWO, 3), answer("Be kind.", "Ha.", THREE, 5)]
     [dearest, _] = alike(sql(QUESTIONS["What did each question cost?"]))
-    assert dearest == ("default", "c", 1, "Ann", 2, 0.004)
+    assert dearest == ("default", "c", 1, 2, 0.004)
+    assert sql("SELECT person FROM history_usage ORDER BY seq") == [("Ann",), ("Ann",), ("7",)]
     assert [row[1:] for row in alike(sql(QUESTIONS["How do two system prompts compare?"]))] == [
         (ONE, TWO, 2, 0.002, 200, 2000, 0),
         (THREE, THREE, 1, 0.002, 200, 5000, 0),
