@@ -1,8 +1,8 @@
 """How many tokens the pieces of a request count for."""
 
 import json
-from collections.abc import Iterable, Sequence
-from typing import assert_never
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, assert_never
 
 from store import tokens
 from store.providers import opaque, system_text
@@ -28,7 +28,7 @@ from store.values import Block, ParsedMessage
 MESSAGE_TOKENS = 4
 TOOL_TOKENS = 12
 # What the short form of an old step keeps: of a message, of a call's arguments or the words beside
-# it, and in place of a result or an attachment.
+# it, and in place of a result.
 SHORT_MESSAGE = 1000
 SHORT_CALL = 50
 NOTE_TOKENS = 14
@@ -75,18 +75,21 @@ def _opaque_tokens(part: Part) -> int:
     return held.other_tokens + sizes + sum(map(tokens.count, held.texts))
 
 
-def short_tokens(role: str, count: int, text: str, calls: Sequence[tuple[str, str, str]]) -> int:
-    """About how many of a message's `count` tokens are left once a window has shortened it.
+def short_tokens(row: Mapping[str, Any], calls: Sequence[tuple[str, str, str]]) -> int:
+    """About how many tokens a row of `history_messages` has once a window has shortened it.
 
     Each row stores its channel's running total of these. That total only spaces the places where
-    a window may start, so a guess from the lengths will do. `calls` are (id, name, arguments).
+    a window may start, and says how far back to read. `calls` are (id, name, arguments).
     """
+    count: int = row["tokens"]
+    role, text = row["role"], row["text"]
     if role == "tool":
         return min(count, TOOL_TOKENS + NOTE_TOKENS)
+    said = without_reasoning(text) if role == "assistant" else text
     if calls:
-        pieces = [text, *[arguments for _, _, arguments in calls]]
+        pieces = [said, *[arguments for _, _, arguments in calls]]
         kept = sum([min(len(piece) // 3, SHORT_CALL) for piece in pieces])
         return min(count, kept + TOOL_TOKENS * len(calls))
-    said = without_reasoning(text) if role == "assistant" else text
-    # Attachments and reasoning count for little. Few characters take more than two tokens.
-    return min(count, SHORT_MESSAGE, 2 * len(said) + NOTE_TOKENS)
+    if row["blocks"] or len(said) < len(text):  # attachments and reasoning do not count
+        count = min(count, tokens.count(said[: SHORT_MESSAGE * 6]))
+    return min(count, SHORT_MESSAGE)

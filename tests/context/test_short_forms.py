@@ -297,6 +297,27 @@ async def test_a_cut_does_not_let_one_speaker_pass_for_another(history):
         assert not any(line.startswith("Bob") for line in said(context)[-1].splitlines())
 
 
+@pytest.mark.parametrize(
+    "messages",
+    [
+        chat(150),
+        steps(150, 500),
+        [
+            {"role": "user", "content": [text(filler(40)), media.block(media.png())]},
+            {"role": "assistant", "content": [thinking("s", filler(600)), text(filler(100))]},
+        ]
+        * 80,
+    ],
+    ids=["chat", "tools", "thinking and images"],
+)
+async def test_a_full_window_takes_one_read(history, monkeypatch, messages):
+    await history.add_messages("c", [*chat(1), *messages, {"role": "user", "content": "So?"}])
+    reads, original = [], pages.read
+    monkeypatch.setattr(pages, "read", lambda *given: reads.append(1) or original(*given))
+    assert (await history.context("c")).dropped
+    assert len(reads) == 1
+
+
 @pytest.mark.slow
 async def test_little_is_read_of_a_long_run_or_of_huge_results(history, monkeypatch):
     await history.add("c", "The task")

@@ -65,7 +65,7 @@ class ChannelCursor:
         at = row["sent_at"] or datetime.now(UTC)
         self.active_at = max(at, self.active_at) if self.last_seq else at
         self.last_seq += 1
-        self.total_tokens += short_tokens(row["role"], row["tokens"], row["text"], calls)
+        self.total_tokens += short_tokens(row, calls)
         if dm is not None:
             self.is_dm = dm
         if guild_id:
