@@ -30,9 +30,9 @@ ANSWERS = {
         ("dm-alice", None, 4, 1, 0.0003),
     ],
     "How many messages and people per day?": [
-        ("default", ONE, 7, 2),
-        ("default", TWO, 4, 2),
-        ("default", THREE, 1, 1),
+        (ONE, 7, 2),
+        (TWO, 4, 2),
+        (THREE, 1, 1),
     ],
     "Where do the tokens go, by guild and model?": [
         ("g1", "big", 4000, 200),
@@ -41,9 +41,10 @@ ANSWERS = {
         (None, "homemade", 50, 5),
     ],
     "Whose requests cost most?": [
-        ("default", "7", 1, 0.017, 0),
-        ("default", "42", 2, 0.0153, 0),
-        ("default", "9", 1, None, 1),
+        ("7", 1, 0.017, 0),
+        ("42", 2, 0.0153, 0),
+        (None, 1, 0.001, 0),
+        ("9", 1, None, 1),
     ],
     "Does caching work?": [("big", 50, 12.5), ("homemade", 0, 0), ("small", 0, 0)],
     "How slow is each model?": [("big", 2, 900, 3000), ("small", 1, 200, 200)],
@@ -249,7 +250,7 @@ def test_the_shell_and_pandas_read_the_views(tmp_path, monkeypatch):
         shown = subprocess.check_output(["sqlite3", "-readonly", "history.db", query], text=True)
     except FileNotFoundError:
         pytest.skip("the sqlite3 shell is not installed")
-    assert shown == f"default|{ONE}|1|1\n"
+    assert shown == f"{ONE}|1|1\n"
 
 
 @pytest.mark.slow
