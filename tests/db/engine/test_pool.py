@@ -26,7 +26,7 @@ async def turn(history, channel):
     await history.add_response(channel, reply(), context=await history.context(channel))
 
 
-@pytest.mark.parametrize(("option", "size"), [("", 10), ("?pool_size=1", 1), ("?pool_size=3", 3)])
+@pytest.mark.parametrize(("option", "size"), [("", 12), ("?pool_size=1", 1), ("?pool_size=3", 3)])
 async def test_one_task_has_one_connection_and_many_have_the_pool(server, server_url, option, size):
     async with HistoryStore(server_url + option) as history:
         for _ in range(3):

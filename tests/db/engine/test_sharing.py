@@ -21,7 +21,7 @@ async def test_many_stores_share_connections_and_threads(history, url, backend, 
     if backend == "postgresql":
         ours = "datname = current_database() and backend_type = 'client backend'"
         ours += " and application_name not like 'citus%'"  # on a cluster, the nodes' own
-        assert sql(f"select count(*) - 1 from pg_stat_activity where {ours}")[0][0] <= 10
+        assert sql(f"select count(*) - 1 from pg_stat_activity where {ours}")[0][0] <= 12
     for store in stores[1:]:
         await store.close()
     assert (await stores[0].add("c", "the last one open")).seq == 2

@@ -9,8 +9,8 @@ from urllib.parse import quote, unquote, urlencode
 
 from store.errors import InvalidInputError
 
-# Small hosted databases allow 15 to 25 connections, and the application needs some of them.
-_POOL_SIZE = 10
+# Small hosted databases allow about 20 connections, and the application needs some of them.
+_POOL_SIZE = 12
 _LARGEST_POOL = 1000
 # What hosting services add for other drivers. asyncpg would pass them on as server settings.
 _IGNORED = {
