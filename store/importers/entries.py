@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-from store import inputs
+from store import inputs, providers
 from store.errors import InvalidInputError
 from store.importers import contents
 from store.importers.channels import Channels
@@ -33,6 +33,7 @@ def settle(
     channels = Channels(options, stem, sample, reading.guilds)
     is_untimed = (options.fields or {}).get("time") == ""
     extras: set[str] = set()
+    prompts: dict[str, str] = {}  # of each channel whose last line is a system prompt
     for line in lines(reading):
         try:
             if is_blank(line.content) and not line.wire and role_word(line.role) != "tool":
@@ -49,10 +50,15 @@ def settle(
                 extras |= new
                 if line.at is None and not (format or is_untimed):
                     _note_times(reading, {name: line.metadata[name] for name in sorted(new)})
+            body, prompt = contents.body(line, role), prompts.pop(channel, None)
+            if role == "system" and role_word(line.role) != "developer":
+                prompts[channel] = body.text
+            elif role == "system" and prompt:  # both apply, but only the latest prompt is sent
+                body = providers.read_content(role, f"{prompt}\n\n{body.text}")
             yield ImportEntry(
                 line.place,
                 channel,
-                contents.body(line, role),
+                body,
                 None if anonymous else author,
                 None if anonymous else line.author_id,
                 line.message_id,

@@ -373,3 +373,13 @@ def test_an_unknown_role_that_is_read_as_a_person_is_reported():
     reading = read_data([*RECORDS, {"role": "observation", "content": "42"}], Options())
     list(reading.entries)
     assert "Read as people: 'observation'." in reading.notes
+
+
+@pytest.mark.parametrize(
+    ("role", "prompt"), [("developer", "Be brief.\n\nRhyme."), ("system", "Rhyme.")]
+)
+@pytest.mark.parametrize("form", [{}, {"type": "message"}])
+def test_a_developer_message_adds_to_the_system_prompt_before_it(read, role, prompt, form):
+    prompts = [{"role": "system", "content": "Be brief."}, {"role": role, "content": "Rhyme."}]
+    found = read([record | form for record in prompts + RECORDS])
+    assert found.said == [("system", "Be brief."), ("system", prompt), *HI]
