@@ -15,6 +15,15 @@ def whole_word(pattern: str) -> str:
     return rf"(?<![a-z])(?:{pattern})(?![a-z])(?=[^/]*/?$)"
 
 
+# Words in a name that are not the model's: a Windows folder, a server, or a fine-tune's own label.
+_NOT_THE_MODEL = re.compile(r"^.*\\|llama[._-](cpp|server|swap)|(?<=^ft:)([^:]+):.*")
+
+
+def for_matching(model: str) -> str:
+    """A model's name as the patterns of families and rules expect it."""
+    return _NOT_THE_MODEL.sub(r"\2", model.lower()).replace("gpt_oss", "gpt-oss")
+
+
 # A model belongs to the first family that is found in its name. One that was distilled from
 # another is served like the model that it is built on, so those come first.
 FAMILIES = {
@@ -46,7 +55,7 @@ def any_of(*families: str) -> str:
 @lru_cache(maxsize=256)
 def model_family(model: str | None) -> str | None:
     """Models of one family can read each other's thinking and signatures."""
-    name = (model or "").lower()
+    name = for_matching(model or "")
     return next((each for each, found in FAMILIES.items() if re.search(found, name)), None)
 
 

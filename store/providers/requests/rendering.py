@@ -6,12 +6,12 @@ from functools import lru_cache
 from typing import Any
 
 from store.providers import registry
-from store.providers.entries import Entry, Target
+from store.providers.entries import Entry, Target, system_text
 from store.providers.families import model_family
 from store.providers.interface import Provider
 from store.providers.parts import Part, ThinkingPart
 from store.providers.requests import prefixes
-from store.providers.requests.repairs import repaired
+from store.providers.requests.repairs import repaired, with_system_in_question
 from store.providers.requests.rules import MediaLimits, Rules, rules_for, serves
 from store.values import Block, ModelCall
 
@@ -21,6 +21,9 @@ def render(
 ) -> list[Block]:
     """The caller may change the result. If that takes a copy, the original goes into `kept`."""
     provider, entries, target, rules = prepared(name, entries, target)
+    if not rules.system_after_results and target.system and entries and entries[-1].results:
+        entries = with_system_in_question(entries, system_text(target.system))
+        target = target._replace(system="")
     messages = provider.render(entries, target, rules)
     if all(entry.plain for entry in entries):
         return messages
@@ -48,7 +51,7 @@ def prepared(
     if target.alternate:
         rules = replace(rules, alternate=True, user_first=True, after_results=())
     elif target.keeps_turns:
-        rules = replace(rules, alternate=False, user_first=False)
+        rules = replace(rules, alternate=False, user_first=False, system_after_results=True)
     return provider, repaired(entries, provider.stored, target, rules), target, rules
 
 

@@ -64,10 +64,11 @@ def repaired(entries: Iterable[Entry], format: str, target: Target, rules: Rules
         if not entry.results:
             _append(repaired, entry if entry.plain else calls.renamed(entry), rules)
         elif not rules.takes_calls or (rules.needs_tools and target.tools == []):
-            for each in _told(entry):
+            for each in _told(_results_in_order(entry)):
                 _append(repaired, each, rules)
         else:
-            reply, attached = _unpacked(calls.renamed(entry), rules)
+            ordered = _results_in_order(entry) if rules.pairs_by_position else entry
+            reply, attached = _unpacked(calls.renamed(ordered), rules)
             for each in (*_split(reply, rules), attached):
                 _append(repaired, each, rules)
     starts_with_reply = rules.user_first and repaired and repaired[0].role == "assistant"
@@ -76,6 +77,22 @@ def repaired(entries: Iterable[Entry], format: str, target: Target, rules: Rules
     if not rules.ends_in_space and repaired:
         repaired[-1] = _without_last_space(repaired[-1])
     return _alternating(repaired) if rules.alternate else repaired
+
+
+def with_system_in_question(entries: list[Entry], system: str) -> list[Entry]:
+    """Repaired entries with the system prompt at the start of the last message from a user."""
+    last = max(index for index, entry in enumerate(entries) if entry.role == "user")
+    question = _merged([text_entry("user", system), entries[last]])
+    return [*entries[:last], question, *entries[last + 1 :]]
+
+
+def _results_in_order(entry: Entry) -> Entry:
+    """Tools that run at the same time may finish in any order."""
+    waiting: dict[str, deque[ResultPart]] = defaultdict(deque)
+    for result in entry.results:
+        waiting[result.id].append(result)
+    ordered = [waiting[call.id].popleft() for call in calls_in(entry.parts)]
+    return entry.showing(entry.parts, ordered)
 
 
 def _append(entries: list[Entry], entry: Entry, rules: Rules) -> None:

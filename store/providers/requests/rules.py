@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal
 
+from store.providers.families import for_matching
 from store.providers.parts import FilePart, ImagePart, Part, TextPart
 
 MB = 1_000_000
@@ -80,6 +81,8 @@ class Rules:
     after_results: Kinds = ANY_KIND  # what a user may send before the next reply
     takes_calls: bool = True  # if not, calls and results are put into words
     parallel_calls: bool = True  # whether one reply may make several calls
+    pairs_by_position: bool = False  # whether the model sees no ids, so results go in call order
+    system_after_results: bool = True  # whether the system prompt is shown if a result comes last
     # Where the text of a reply that calls a tool goes. "apart" is in a reply of its own.
     call_text: Literal["beside", "apart", "dropped"] = "beside"
     needs_tools: bool = False  # whether calls are refused in a request that defines no tool
@@ -118,7 +121,7 @@ def rules_for(table: RuleTable, model: str | None, *, guessed: bool = False) -> 
 
 
 def _changes(rows: Sequence[RuleRow], model: str) -> dict[str, Any]:
-    matching = (changes for found, changes in rows if re.search(found, model.lower()))
+    matching = (changes for found, changes in rows if re.search(found, for_matching(model)))
     return {rule: value for changes in matching for rule, value in changes.items()}
 
 

@@ -27,6 +27,9 @@ _KEEP_TEXT = whole_word(
 )
 
 TEMPLATES: list[RuleRow] = [
+    # Most templates show no call's id, so any model that may be an open one gets this.
+    (f"^(?!.*(?:{any_of('claude', 'gemini', 'gpt', 'gpt-4')}))", {"pairs_by_position": True}),
+    (whole_word("mistral[-_]nemo"), {"system_after_results": False}),
     (any_of("gemma", "mistral"), STRICT_SHAPE | {"needs_user": True}),
     (FAMILIES["mistral"], {"ids": r"[a-zA-Z0-9]{9}", "ids_repeat": False, "call_text": "apart"}),
     (any_of("llama", "gpt-oss"), {"parallel_calls": False, "call_text": "apart"}),

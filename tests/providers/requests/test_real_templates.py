@@ -46,8 +46,6 @@ MODELS = {
     "phi4": "microsoft/phi-4",
     "phi4_mini": "Phi-4-mini-instruct",
 }
-# Mistral Nemo's template shows the system prompt only if a user's message comes last.
-DROPS_SYSTEM_PROMPT = "mistralai-Mistral-Nemo-Instruct-2407"
 LLAMA = "meta-llama-Llama-3.1-8B-Instruct"
 
 # Every text holds a word that starts with ZZ, by which it is looked for in the prompt.
@@ -202,8 +200,6 @@ def test_every_text_reaches_the_prompt(llama_model, ask, template):
             for model in [MODELS[template]] if tools else [MODELS[template], None]:
                 context, marks = ask(case, model=model)
                 messages = context.for_openai()
-                if template == DROPS_SYSTEM_PROMPT and messages[-1]["role"] == "tool":
-                    marks.remove("ZZsystem_")
                 if found := trouble(marks, partial(server.prompt, messages, **tools)):
                     troubles[case.__name__, model] = found
     assert troubles == {}

@@ -29,6 +29,11 @@ def two_calls(sync):
         ("ollama/mistral", "mistral"),
         ("/opt/llama.cpp/models/gemma-3-4b.gguf", "gemma"),
         ("llama.cpp/default", None),
+        (r"C:\llama\models\gemma-3-4b.gguf", "gemma"),
+        ("llama.cpp:qwen3", "qwen"),
+        ("llama-server", None),
+        ("ft:gpt-4o:acme:phi-tutor:9x", "gpt-4"),
+        ("gpt_oss_20b", "gpt-oss"),
         ("us.meta.llama3-1-8b-instruct-v1:0", "llama"),
         ("deepseek-ai/DeepSeek-R1-Distill-Qwen-32B", "qwen"),
         ("dolphin3", None),
@@ -75,6 +80,7 @@ IN_WORDS = "user assistant user"
         ({"model": "gemma-7b-it"}, IN_WORDS),
         ({"model": "gemma3n:e4b"}, IN_WORDS),
         ({"model": "phi3.5"}, IN_WORDS),
+        ({"model": "ft:gpt-4o:acme:phi-tutor:9x"}, AS_STORED),
         ({"model": "prod", "family": "mistral"}, "user assistant user assistant** tool tool"),
         ({"model": "gpt-4o", "family": "gemma"}, IN_WORDS),
         ({"model": "gemma-4-31b", "family": "gemma"}, AS_STORED),
@@ -85,6 +91,30 @@ def test_calls_take_the_shape_that_the_model_can_read(two_calls, naming, expecte
     messages = two_calls.context("c", **naming).for_openai()
     assert roles(messages) == expected
     assert all(text in str(messages) for text in ("Wait.", "look", "Result a", "Result b"))
+
+
+@pytest.mark.parametrize("model", ["qwen3", "gemma3", "deepseek-v3.1", "gpt-oss", "local"])
+@pytest.mark.parametrize("api", ["openai", "responses", "anthropic", "ollama"])
+def test_results_follow_the_order_of_their_calls_where_no_id_is_shown(sync, model, api):
+    sync.add("c", "Weather?")
+    sync.add_response("c", chat_reply(None, [chat_call("a"), chat_call("b")]))
+    for id in "ba":
+        sync.add_tool_result("c", id, f"Result {id}")
+    request = str(getattr(sync.context("c", model=model), f"for_{api}")())
+    assert request.index("Result a") < request.index("Result b")
+
+
+def test_mistral_nemo_gets_its_prompt_in_the_question_only_after_a_result(sync):
+    def start():
+        context = sync.context("c", model="mistral-nemo", system="Be brief.")
+        return context.for_openai()[0]
+
+    sync.add("c", "Weather?")
+    sync.add_response("c", chat_reply(None, [chat_call("a")]))
+    sync.add_tool_result("c", "a", "Rain")
+    assert start() == {"role": "user", "content": "Be brief.\n\nWeather?"}
+    sync.add("c", "Thanks.")
+    assert start() == {"role": "system", "content": "Be brief."}
 
 
 def test_an_unknown_family_is_refused_with_the_known_ones(sync):
