@@ -37,7 +37,7 @@ class BotScope:
         prices: Mapping[str, Mapping[str, float]] | None,
         embedder: Embedder | None,
     ) -> None:
-        if not inputs.duration(timeout, "timeout"):
+        if not inputs.non_negative(timeout, "timeout"):
             raise InvalidInputError("timeout must be more than 0.")
         self.bot = inputs.identifier(bot, "bot")
         self.prices = Prices(prices)
@@ -119,7 +119,7 @@ class BotScope:
         """The first call loads the list of prices, which takes a second."""
         turn.label = inputs.optional_id(label, "label")
         if latency_ms is not None:
-            turn.latency_ms = round(inputs.duration(latency_ms, "latency_ms"))
+            turn.latency_ms = round(inputs.non_negative(latency_ms, "latency_ms"))
         if turn.usage.cost_usd is None:
             turn.usage = replace(turn.usage, cost_usd=self.prices.cost(turn, datetime.now(UTC)))
         return turn

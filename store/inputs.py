@@ -113,7 +113,7 @@ def optional_count(value: object, what: str, minimum: int = 0) -> int | None:
     return None if value is None else count(value, what, minimum)
 
 
-def duration(value: object, what: str) -> float:
+def non_negative(value: object, what: str) -> float:
     if not isinstance(value, int | float) or not 0 <= value <= MAX_COUNT:
         raise InvalidInputError(f"{what} must be a number from 0 to {MAX_COUNT}.")
     return float(value)

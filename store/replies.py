@@ -30,7 +30,7 @@ class ReplyWriter:
         for name in ("author", "message_id", "reply_to", "label"):
             inputs.optional_id(getattr(self, name), name)
         if self.latency_ms is not None:
-            inputs.duration(self.latency_ms, "latency_ms")
+            inputs.non_negative(self.latency_ms, "latency_ms")
         if self.context is not None:
             check_context(self.context, self.key)
 

@@ -1,4 +1,4 @@
-"""The values that cross the repository's boundary, and those on their way to the database."""
+"""The values that a store takes and returns, and those on their way to the database."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -131,10 +131,10 @@ def distribute(conn: Connection, shards: int | None) -> Layout:
     """Shard the tables that are not yet, in the caller's transaction."""
     wanted = plan(conn, shards)
     if wanted.unsharded:
-        patience = conn.scalar(select(func.current_setting("lock_timeout")))
+        usual_wait = conn.scalar(select(func.current_setting("lock_timeout")))
         conn.execute(select(func.set_config("lock_timeout", _LOCK_WAIT, True)))
         conn.exec_driver_sql(f"LOCK TABLE {', '.join([keys.name, *wanted.unsharded])}")
-        conn.execute(select(func.set_config("lock_timeout", patience, True)))
+        conn.execute(select(func.set_config("lock_timeout", usual_wait, True)))
         _shard(conn, wanted)
     return wanted
 

@@ -54,7 +54,7 @@ class MessageHistory:
         bot: Id = "default",
         tools: list[Any] | None = None,
     ) -> None:
-        inputs.duration(context_window_tokens, "context_window_tokens")
+        inputs.non_negative(context_window_tokens, "context_window_tokens")
         checked = Request(system=system, tools=tools, model=model)
         self.model = model
         self.system = system

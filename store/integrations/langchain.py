@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from store import providers
-from store.context import relaying
+from store.context.frameworks import for_framework
 from store.db.engine import waiting
 from store.errors import InvalidInputError, MissingExtraError
 from store.integrations.run_steps import RunStep
@@ -141,7 +141,7 @@ class HistoryMiddleware(AgentMiddleware[Any, Any, Any]):
         context = await channel.context(steps, model, system, tools, note)
         if context.system and not system:
             prompts = [SystemMessage(context.system)]
-        context, window = relaying.through(context, FORMAT, api)
+        context, window = for_framework(context, FORMAT, api)
         request = request.override(messages=[*prompts, *requests.messages(window, request, api)])
         return _PreparedCall(channel, RunCall(steps, context, time.perf_counter()), request)
 

@@ -11,7 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 
 from store.providers import hosts
 from store.providers.frameworks.langchain import OPTIONS, THOUGHTS
-from store.providers.frameworks.messages import Relayed
+from store.providers.frameworks.messages import FrameworkMessage
 from store.providers.media import attachments
 from store.providers.parts import (
     Attachment,
@@ -91,7 +91,9 @@ def tools(request: ModelRequest[Any]) -> list[Block]:
     return found
 
 
-def messages(window: Sequence[Relayed], request: ModelRequest[Any], api: str) -> list[AnyMessage]:
+def messages(
+    window: Sequence[FrameworkMessage], request: ModelRequest[Any], api: str
+) -> list[AnyMessage]:
     has_error_flag = api in ("anthropic", "bedrock")
     found = [_own(each) if each.own else _rebuilt(each, has_error_flag) for each in window]
     marker = request.model_settings.get("cache_control")
@@ -110,17 +112,17 @@ def _blocks(content: str | list[str | Block]) -> list[Block]:
     return [{"type": "text", "text": b} if isinstance(b, str) else b for b in listed if b]
 
 
-def _own(relayed: Relayed) -> AnyMessage:
-    assert relayed.own
-    [fields] = relayed.own
+def _own(placed: FrameworkMessage) -> AnyMessage:
+    assert placed.own
+    [fields] = placed.own
     if isinstance(fields["content"], list):
         fields["content"] = _blocks(fields["content"])
-    if relayed.role == "tool":
-        [result] = results_in(relayed.parts)
+    if placed.role == "tool":
+        [result] = results_in(placed.parts)
         return ToolMessage(**fields | {"tool_call_id": result.id})
-    if relayed.role == "user":
+    if placed.role == "user":
         return HumanMessage(**fields)
-    if not relayed.thinks and isinstance(fields["content"], list):
+    if not placed.thinks and isinstance(fields["content"], list):
         fields["content"] = [
             block
             for block in fields["content"]
@@ -129,20 +131,20 @@ def _own(relayed: Relayed) -> AnyMessage:
     return AIMessage(**fields)
 
 
-def _rebuilt(relayed: Relayed, has_error_flag: bool) -> AnyMessage:
-    if relayed.role == "user":
-        return HumanMessage(_content(relayed.parts))
-    if relayed.role == "assistant":
+def _rebuilt(placed: FrameworkMessage, has_error_flag: bool) -> AnyMessage:
+    if placed.role == "user":
+        return HumanMessage(_content(placed.parts))
+    if placed.role == "assistant":
         calls = [
             {"id": part.id, "name": part.name, "args": arguments(part)}
-            for part in relayed.parts
+            for part in placed.parts
             if isinstance(part, CallPart)
         ]
-        if relayed.as_items:
-            return AIMessage([*map(_from_item, relayed.parts)], tool_calls=calls)
-        text = words(relayed.parts)
+        if placed.as_items:
+            return AIMessage([*map(_from_item, placed.parts)], tool_calls=calls)
+        text = words(placed.parts)
         return AIMessage(text or ([] if calls else ""), tool_calls=calls)
-    [result] = results_in(relayed.parts)
+    [result] = results_in(placed.parts)
     content = _content(result.parts)
     if isinstance(content, str) and not (has_error_flag and content):
         content = outcome(result, content)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from store import inputs, providers
-from store.context import relaying
+from store.context.frameworks import for_framework
 from store.errors import MissingExtraError
 from store.integrations.run_steps import RunStep
 from store.integrations.runs import MARK, IdOption, RunCall, RunChannel, RunSettings
@@ -168,7 +168,7 @@ class _Run:
                 SystemPromptPart(providers.system_text(context.system))
             )
         extras = requests.extras(request, kept)
-        context, window = relaying.through(context, FORMAT, requests.api(request), extras)
+        context, window = for_framework(context, FORMAT, requests.api(request), extras)
         messages = requests.messages(window, kept, request)
         if self._is_resumed and not steps and window and window[-1].role == "assistant":
             last = next(each for each in reversed(messages) if isinstance(each, ModelResponse))

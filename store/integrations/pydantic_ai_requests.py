@@ -31,7 +31,7 @@ from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from store.providers.frameworks.messages import Relayed
+from store.providers.frameworks.messages import FrameworkMessage
 from store.providers.frameworks.pydantic_ai import OPTIONS, SPOKEN
 from store.providers.parts import (
     NO_OUTPUT,
@@ -166,7 +166,7 @@ def failed_attempts(reply: ModelResponse) -> Iterator[ModelResponse]:
 
 
 def messages(
-    window: Sequence[Relayed], kept: AgentParts, request: ModelRequestContext
+    window: Sequence[FrameworkMessage], kept: AgentParts, request: ModelRequestContext
 ) -> list[ModelMessage]:
     ids = {each.source.message_id for each in window if each.source} | {FIRST, LAST}
     # What came before a reply that has left the window now comes first.
@@ -195,7 +195,7 @@ def _cache_point(request: ModelRequestContext) -> CachePoint | None:
     return CachePoint(ttl="1h" if "1h" in str(wish) else "5m")
 
 
-def _last_lasting(window: Sequence[Relayed]) -> Relayed | None:
+def _last_lasting(window: Sequence[FrameworkMessage]) -> FrameworkMessage | None:
     """The request's own cache point is no use on text that the next request does not repeat."""
     asked = [each for each in window if each.role == "user" and not each.this_request_only]
     return asked[-1] if asked and window[-1].this_request_only else None
@@ -205,21 +205,19 @@ def _validated(kind: str, parts: list[Block]) -> Any:
     return ModelMessagesTypeAdapter.validate_python([{"kind": kind, "parts": parts}])[0]
 
 
-def _response(relayed: Relayed, provider: str) -> ModelResponse:
-    if relayed.own:
-        parts = [part for part in relayed.own if relayed.thinks or part["part_kind"] != "thinking"]
+def _response(placed: FrameworkMessage, provider: str) -> ModelResponse:
+    if placed.own:
+        parts = [part for part in placed.own if placed.thinks or part["part_kind"] != "thinking"]
         parts = [part for part in parts if not _is_blank(part)]
         reply: ModelResponse = _validated("response", parts)
-        reply.provider_name = next(
-            filter(None, (p.get("provider_name") for p in relayed.own)), None
-        )
-    elif relayed.as_items:
-        items = (part for each in relayed.parts for part in _from_item(each, provider))
+        reply.provider_name = next(filter(None, (p.get("provider_name") for p in placed.own)), None)
+    elif placed.as_items:
+        items = (part for each in placed.parts for part in _from_item(each, provider))
         reply = ModelResponse(list(items), provider_name=provider)
     else:
-        text, calls = words(relayed.parts), calls_in(relayed.parts)
+        text, calls = words(placed.parts), calls_in(placed.parts)
         reply = ModelResponse([*([TextPart(text)] if text else ()), *map(call_part, calls)])
-    used = relayed.source and relayed.source.usage
+    used = placed.source and placed.source.usage
     reply.model_name = used.model if used else None
     return reply
 
@@ -247,13 +245,13 @@ def call_part(call: CallPart) -> ToolCallPart:
     return ToolCallPart(call.name, arguments(call), call.id)
 
 
-def _request_part(relayed: Relayed) -> ModelRequestPart:
-    if relayed.own:
-        part: ModelRequestPart = _validated("request", relayed.own).parts[0]
+def _request_part(placed: FrameworkMessage) -> ModelRequestPart:
+    if placed.own:
+        part: ModelRequestPart = _validated("request", placed.own).parts[0]
         return part
-    if relayed.role == "tool":
-        return result_part(results_in(relayed.parts)[0])
-    return UserPromptPart(_content(relayed.parts))
+    if placed.role == "tool":
+        return result_part(results_in(placed.parts)[0])
+    return UserPromptPart(_content(placed.parts))
 
 
 def result_part(result: ResultPart) -> ToolReturnPart:

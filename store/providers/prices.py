@@ -79,7 +79,7 @@ def _rates(model: str, rates: object) -> dict[str, float]:
             "'cache_write', each in US dollars for a million tokens."
         )
     return {
-        kind: inputs.duration(rates.get(kind, rates["input"]), f"The {kind} price of {model!r}")
+        kind: inputs.non_negative(rates.get(kind, rates["input"]), f"The {kind} price of {model!r}")
         for kind in _RATES
     }
 

@@ -66,7 +66,7 @@ def read_usage(usage: object, model: str | None = None) -> ModelCall:
     host = registry.USUAL_MESSAGES.host if len(owners) > 1 else owners[0].host if owners else None
     call = read(_report_in(raw, host) or raw, model or raw.get("model"), host)
     if raw.get("cost_usd") is not None:
-        cost = inputs.duration(raw["cost_usd"], "cost_usd")
+        cost = inputs.non_negative(raw["cost_usd"], "cost_usd")
         call.usage = dataclasses.replace(call.usage, cost_usd=cost)
     return call
 

@@ -1,1 +1,1 @@
-"""Windows, summaries and preferences."""
+"""The rows behind a context: its messages, pins, summaries, facts and preferences."""

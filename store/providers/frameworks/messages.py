@@ -35,7 +35,7 @@ from store.providers.requests.rules import MediaLimits
 from store.values import Block, Message, Role
 
 
-class Relayed(NamedTuple):
+class FrameworkMessage(NamedTuple):
     """A user's message, a reply, or the result of one call."""
 
     role: Role
@@ -57,7 +57,9 @@ class _Route(NamedTuple):
     sent: set[str]  # the seals of the blocks that our own request to that API would hold
 
 
-def relayed(name: str, api: str, entries: Sequence[Entry], target: Target) -> list[Relayed]:
+def messages_for(
+    name: str, api: str, entries: Sequence[Entry], target: Target
+) -> list[FrameworkMessage]:
     """The messages for the framework `name` to send to `api`."""
     format, repaired, target, rules = rendering.prepared(api, entries, target)
     stored = {entry.messages[0].seq: entry for entry in entries if entry.messages}
@@ -66,7 +68,7 @@ def relayed(name: str, api: str, entries: Sequence[Entry], target: Target) -> li
         sent = set(_seals_in(format.render(repaired, target, rules)))
     framework = next(each for each in registry.FRAMEWORKS if each.name == name)
     route = _Route(framework, format, target, rules.media, sent)
-    found: list[Relayed] = []
+    found: list[FrameworkMessage] = []
     for entry, answerer in zip(repaired, _answerers(repaired), strict=True):
         source = entry.messages[0] if entry.messages else None
         before = stored[source.seq] if source else entry
@@ -75,15 +77,17 @@ def relayed(name: str, api: str, entries: Sequence[Entry], target: Target) -> li
         own = own if own and _may_go_back(before, entry, answerer, route) else None
         is_reasoned = format.has_items and items.has_reasoning(entry.parts)
         if not own and is_reasoned and _seals(entry.parts) <= sent:
-            found.append(Relayed(entry.role, entry.parts, source=source, as_items=True))
+            found.append(FrameworkMessage(entry.role, entry.parts, source=source, as_items=True))
         elif own or parts:
             thinks = _seals(before.parts) <= sent and all(map(_is_signed, before.parts))
             found.append(
-                Relayed(entry.role, parts, deepcopy(own), thinks, source, entry.this_request_only)
+                FrameworkMessage(
+                    entry.role, parts, deepcopy(own), thinks, source, entry.this_request_only
+                )
             )
         for old, result in zip(before.results, entry.results, strict=False):
             raw = old.raw if _is_intact(old, result, answerer, route) else None
-            found.append(Relayed("tool", [result], [deepcopy(raw)] if raw else None))
+            found.append(FrameworkMessage("tool", [result], [deepcopy(raw)] if raw else None))
     return found
 
 

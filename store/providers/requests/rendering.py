@@ -7,7 +7,6 @@ from typing import Any
 
 from store.providers import registry
 from store.providers.entries import Entry, Target, system_text
-from store.providers.families import model_family
 from store.providers.interface import Provider
 from store.providers.parts import Part, ThinkingPart
 from store.providers.requests import prefixes
@@ -76,7 +75,7 @@ def replayed_thinking(
 ) -> list[Part]:
     """The bound thinking that was in the request for this turn. `last` is the window's last."""
     provider = registry.provider(last.format)
-    if turn.provider != provider.host and model_family(turn.usage.model) != "claude":
+    if turn.provider != provider.host and not serves(provider.rules, turn.usage.model or ""):
         return []
     blocks = [block for each in request_in(provider.name) for block in each["content"]]
     return [ThinkingPart(raw=block) for block in blocks if provider.is_thinking(block)]

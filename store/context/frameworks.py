@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from store.context.view import Context
 from store.providers import system_text
-from store.providers.frameworks.messages import Relayed, relayed
+from store.providers.frameworks.messages import FrameworkMessage, messages_for
 
 
-def through(
+def for_framework(
     context: Context, framework: str, api: str, unseen: object = None
-) -> tuple[Context, list[Relayed]]:
+) -> tuple[Context, list[FrameworkMessage]]:
     """The context to store the reply with, and its messages for a framework that calls `api`.
 
     Some thinking is valid only after the very request that it answered, and each framework
@@ -18,4 +18,4 @@ def through(
     """
     system = {"type": "text", "text": system_text(context.system), "via": [framework, unseen]}
     plan = replace(context._plan, system=[system])
-    return replace(context, _plan=plan), relayed(framework, api, plan.entries(), plan.target())
+    return replace(context, _plan=plan), messages_for(framework, api, plan.entries(), plan.target())
