@@ -12,6 +12,7 @@ from store import inputs
 from store.bot_scope import BotScope
 from store.context import recalled
 from store.db.engine import waiting
+from store.db.erasure.quotations import FOUND, READ
 from store.errors import InvalidInputError
 from store.memory import facts, reach, recall
 from store.providers import registry
@@ -24,8 +25,7 @@ _Tool = Callable[..., Coroutine[Any, Any, str]]
 
 _HITS = 8
 _PAGE = 4000  # characters
-_FOUND = "[Found in the history, best first]"
-_READ = "[Message #"
+_LONGEST_KEY = 200  # which leaves room for `facts.key_suffix`
 
 
 def _explaining(
@@ -64,7 +64,7 @@ class _Tools:
         lines = [
             recalled.search_hit(hit, asked, has_number=hit.channel == self._key) for hit in hits
         ]
-        return "\n".join([_FOUND, *(lines or ["Nothing. Try other words."])])
+        return "\n".join([FOUND, *(lines or ["Nothing. Try other words."])])
 
     @_explaining
     async def read_message(self, seq: int, offset: int = 0) -> str:
@@ -79,7 +79,7 @@ class _Tools:
             raise InvalidInputError(f"Message #{seq} has only {len(text)} characters.")
         end = min(start + _PAGE, len(text))
         more = f". Read on with offset={end}" if end < len(text) else ""
-        heading = f"{_READ}{seq}, characters {start} to {end} of {len(text)}{more}]"
+        heading = f"{READ}{seq}, characters {start} to {end} of {len(text)}{more}]"
         return f"{heading}\n{recalled.page(message, text[start:end])}"
 
     @_explaining
@@ -113,6 +113,8 @@ class _Tools:
 
     async def _remember(self, call_id: str | None, text: object, key: object = None) -> str:
         scope, fact = self._scope, facts.checked(self._person, text, key, False)
+        if len(fact.key) > _LONGEST_KEY:
+            raise InvalidInputError(f"key is longer than the limit of {_LONGEST_KEY} characters.")
         if not await scope.on(self._key).write(reach.remember, scope.bot, self._key, call_id, fact):
             raise InvalidInputError("Not saved, because this person has no message here.")
         return f"Saved, with the key {fact.key}."
@@ -120,7 +122,7 @@ class _Tools:
 
 def _is_own_result(message: Message) -> bool:
     """An earlier search holds all the words, and would outrank the messages that it quotes."""
-    return message.role == "tool" and message.text.startswith((_FOUND, _READ))
+    return message.role == "tool" and message.text.startswith((FOUND, READ))
 
 
 def _number(value: object, what: str) -> int:

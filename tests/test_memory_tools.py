@@ -1,6 +1,7 @@
 import inspect
 import json
 import re
+from datetime import UTC, datetime
 
 import anthropic
 import boto3
@@ -17,6 +18,7 @@ from store.integrations.openai_agents import HistorySession
 from tests.support import agents
 from tests.support import model_server as stub
 from tests.support.exchanges import reply
+from tests.support.rules import check_context
 
 NAMES = ("search_history", "read_message", "remember", "forget_fact")
 FACT = {"text": "Is allergic to peanuts.", "key": "allergy"}
@@ -87,6 +89,7 @@ def test_a_person_searches_their_own_channels_and_no_others(sync, private):
     found = run(sync.memory_tools("dm", author_id=7), "search_history", query="password")
     assert re.findall("[A-Z]{5,}|The group", found) == ["WOMBAT", "QUOKKA"]
     assert re.search(r"\(another chat\).*QUOKKA", found)
+    assert "is public" not in found  # Bob's words, which forgetting him would not reach here
     for channel, person in [("dm", None), ("dm", 8), ("bob", 7), ("new", 7)]:
         tools = sync.memory_tools(channel, author_id=person)
         assert "QUOKKA" not in run(tools, "search_history", query="password")
@@ -115,6 +118,42 @@ def test_no_argument_brings_a_secret_into_a_group_or_raises(sync, private):
         assert run(tools, "forget_fact", key="health") == run(tools, "forget_fact", key="none")
     assert [fact.text for fact in sync.facts(7)] == ["NUMBAT"]
     assert run(sync.memory_tools("web", author_id=7), "forget_fact", key="health") == "Removed."
+
+
+def test_a_group_cannot_replace_a_private_fact_or_tell_that_there_is_one(sync, private):
+    tools = sync.memory_tools("group", author_id=7)
+    for text in ("Has a cold.", "Is well."):
+        assert run(tools, "remember", text=text, key="health") == "Saved, with the key health."
+        assert [fact.text for fact in sync.facts(7)] == [text, "NUMBAT"]
+    shown = str(sync.context("group", for_author=7).for_openai())
+    assert ("(key health) Is well." in shown, "NUMBAT" in shown) == (True, False)
+    removals = [run(tools, "forget_fact", key="health") for _ in range(2)]
+    assert [removal == "Removed." for removal in removals] == [True, False]
+    run(sync.memory_tools("web", author_id=7), "remember", text="Is cured.", key="health")
+    assert [(fact.key, fact.text) for fact in sync.facts(7)] == [("health", "Is cured.")]
+
+
+@pytest.mark.parametrize(
+    "filters", [{"author_id": 7}, {"before": datetime(2021, 1, 1, tzinfo=UTC)}]
+)
+def test_erasure_reaches_the_results_that_quote_a_message(sync, filters):
+    def call(name, **arguments):
+        id = f"call{len(list(sync.messages('c')))}"
+        asked = sync.add_response("c", stub.anthropic_reply([stub.tool_use(id, name, **arguments)]))
+        return sync.add_tool_result("c", id, sync.memory_tools("c").run(asked.tool_calls[0]))
+
+    said = sync.add("c", "My pet is a QUOKKA", at=datetime(2020, 1, 1, tzinfo=UTC), **ANN)
+    his = sync.add("c", "I drive a tractor", author_id=8)
+    found = call("search_history", query="pet")
+    quoting = [found, call("read_message", seq=said.seq), call("read_message", seq=found.seq)]
+    assert all("QUOKKA" in result.text for result in quoting)
+    call("read_message", seq=his.seq)
+    sync.fork("c", "fork")
+    sync.forget(**filters)
+    for channel in ("c", "fork"):
+        left = [message.text for message in sync.messages(channel)]
+        assert ("QUOKKA" in str(left), str(left).count("tractor")) == (False, 2)
+        check_context(sync.context(channel))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from store.context import attached, facts, recalled
+from store.context import attached, facts, recalled, speakers
 from store.context.budget import Budget
 from store.context.ratios import TokenRatios
 from store.context.reading import Reader
@@ -25,7 +25,7 @@ from store.db.memory import pages
 from store.db.messages import media
 from store.errors import BudgetError
 from store.memory import recall
-from store.memory.facts import shown_in
+from store.memory.facts import key_in, shown_in
 from store.providers.families import without_release_date
 
 
@@ -36,10 +36,10 @@ def load(conn: Connection, bot: str, key: str, request: Request) -> Context:
     reader = Reader(conn, bot, key, request)
     plan = planned(conn, reader, key, request)
     page, shown = reader.page, {m.seq for step in plan.window.steps for m in step.messages}
-    if reader.bot.facts and (passage := _facts(reader, plan)):
-        plan.passages.append(passage)
-    if request.recall and (passage := _recalled(conn, bot, plan, shown)):
-        plan.passages.append(passage)
+    if reader.bot.facts:
+        plan.facts = _facts(reader, plan)
+    if request.recall:
+        plan.recalled = _recalled(conn, bot, plan, shown)
     if page is None:
         return context_of(plan, 0)
     has_files = any(stored.has_files for stored in page.log)
@@ -132,10 +132,10 @@ def _first_try(conn: Connection, page: pages.Page, request: Request) -> pages.Fi
 def _facts(reader: Reader, plan: Plan) -> str | None:
     is_private = bool(reader.page and reader.page.is_private)
     known = shown_in(reader.bot.facts or (), plan.channel_id, is_private)
-    said = [step.messages[0] for step in reversed(plan.window.steps)]
-    name = next((each.author for each in said if each.author_id == plan.request.for_author), None)
+    said = [step.messages[0] for step in plan.window.steps if step.role == "user"]
+    name = speakers.label_of(plan.request.for_author, said)
     limit = min(facts.share(plan.budget.room), _free(plan))
-    return facts.passage([(fact.key, fact.text) for fact in known], limit, name)
+    return facts.passage([(key_in(plan.channel, f.key), f.text) for f in known], limit, name)
 
 
 def _free(plan: Plan) -> int:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Protocol
 
@@ -70,3 +70,9 @@ def labels(messages: Iterable[Spoken]) -> dict[int, str]:
         if settled[speaker]:
             found[message.seq] = settled[speaker]
     return found
+
+
+def label_of(author_id: str | None, messages: Sequence[Spoken]) -> str | None:
+    """What a window of these messages last calls a person."""
+    latest = next((m for m in reversed(messages) if m.author and m.author_id == author_id), None)
+    return labels(messages).get(latest.seq, latest.author) if latest else None

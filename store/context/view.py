@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from store import providers, questions, sizes, tokens
@@ -49,7 +50,8 @@ class Plan:
     window: Window
     latest: list[Message]  # the channel's, whether they are shown or not
     summary_seq: int | None  # the last seq that the summary covers, if one is shown
-    passages: list[str] = field(default_factory=list)  # facts and recalled messages
+    facts: str | None = None
+    recalled: str | None = None
     # Some stored blocks expire. A context goes by one moment, so that it always renders the same.
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     has_media: bool = False
@@ -57,7 +59,8 @@ class Plan:
 
     @property
     def tokens(self) -> int:
-        added = sum([sizes.MESSAGE_TOKENS + tokens.count(text) for text in self.passages])
+        passages = filter(None, (self.facts, self.recalled))
+        added = sum([sizes.MESSAGE_TOKENS + tokens.count(text) for text in passages])
         return self.budget.fixed + self.window.tokens + added
 
     @property
@@ -67,7 +70,7 @@ class Plan:
     def entries(self) -> list[Entry]:
         window = self.window
         shown = window.steps
-        added = [text for text in (*self.passages, self.request.note) if text]
+        added = [text for text in (self.facts, self.recalled, self.request.note) if text]
         if not added and window.replayable_from < len(shown):
             latest = shown[window.replayable_from :]
             latest = [replace(step, fingerprint=step.fingerprint or UNCHANGED) for step in latest]
@@ -75,6 +78,9 @@ class Plan:
         entries = steps.entries(shown)
         if window.lead:
             entries.insert(0, text_entry("user", window.lead))
+        if self.facts and (asked := _question_in_progress(shown)):
+            # The facts stay where the first request had them, so that its thinking stays valid.
+            entries.insert(entries.index(asked), text_entry("user", added.pop(0)))
         if added:
             # A question keeps the last word.
             asks = entries and entries[-1].role == "user"
@@ -95,7 +101,17 @@ class Plan:
             cache,
             alternate,
             request.max_bytes,
-        )._replace(lasting=self.window.lasting)
+        )._replace(lasting=self._lasting())
+
+    def _lasting(self) -> tuple[int, ...]:
+        """The cache of the last exchange held its facts, so only what preceded those is of use."""
+        shown = self.window.steps
+        if not (self.request.for_author and shown and shown[-1].opens):
+            return self.window.lasting
+        backwards = dropwhile(lambda step: step.opens, reversed(shown))
+        exchange = takewhile(lambda step: not step.opens, backwards)
+        replies = sum(step.role == "assistant" for step in exchange)
+        return (*self.window.lasting, replies) if replies > 1 else self.window.lasting
 
     def render(self, format: str, *, cache: bool = False, alternate: bool = False) -> list[Any]:
         target = self.target(cache=cache, alternate=alternate)
@@ -104,6 +120,15 @@ class Plan:
     def request_in(self, format: str) -> list[Block]:
         """The request as the caller got it, so that storing its reply need not render it again."""
         return self.rendered.get(format) or self.render(format)
+
+
+def _question_in_progress(shown: Sequence[steps.Step]) -> steps.Step | None:
+    """In the middle of a tool loop, the message that began it."""
+    for index in reversed(range(len(shown))):
+        if shown[index].opens:
+            replies = [step for step in shown[index:] if step.role == "assistant"]
+            return shown[index] if replies and replies[-1].results else None
+    return None
 
 
 @dataclass(frozen=True)

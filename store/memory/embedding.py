@@ -145,7 +145,7 @@ class Embeddings:
                 found |= await source
         return found
 
-    async def _ask(self, texts: list[str]) -> list[bytes]:
+    async def _ask(self, texts: list[str], *, is_retry: bool = False) -> list[bytes]:
         """A server may refuse a large batch or a long text, which must not block all the rest."""
         if not texts:
             return []
@@ -157,8 +157,10 @@ class Embeddings:
             [sample] = await self._ask([_SAMPLE])  # which raises if the embedder is down
             if half := len(texts) // 2:
                 return await self._ask(texts[:half]) + await self._ask(texts[half:])
+            if not is_retry:  # a passing failure must not cost the text its vector for good
+                return await self._ask(texts, is_retry=True)
             if len(texts[0]) > _SHORTEST:
-                return await self._ask([texts[0][: len(texts[0]) // 2]])
+                return await self._ask([texts[0][: len(texts[0]) // 2]], is_retry=True)
             _log.warning("The embedder refused a text, which is recalled by words alone.")
             return [vectors.pack([0] * len(sample))]
         made = await waiting.in_thread(_packed, answer, len(texts))

@@ -77,3 +77,13 @@ def shown_in(
         for fact in known
         if is_private or fact.everywhere or (channel_id and fact.source_channel_id == channel_id)
     ]
+
+
+def key_suffix(channel: str) -> str:
+    """Added to a key that a model chose here, if a fact that it cannot see has that key already."""
+    return "@" + hashlib.sha256(channel.encode()).hexdigest()[:6]
+
+
+def key_in(channel: str, key: str) -> str:
+    """A key as a channel is shown it. The suffix would give away that there is a hidden fact."""
+    return key.partition(key_suffix(channel))[0]

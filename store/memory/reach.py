@@ -1,8 +1,10 @@
 """What the memory tools may read and change from one channel: no more than a context could show."""
 
+from dataclasses import replace
+
 from sqlalchemy import Connection
 
-from store.db.directory import find_channel
+from store.db.directory import ChannelState, find_channel
 from store.db.memory import facts as stored_facts
 from store.db.memory import privacy
 from store.db.search import hits
@@ -30,19 +32,31 @@ def remember(conn: Connection, bot: str, key: str, call_id: str | None, fact: Fa
     channel = find_channel(conn, bot, key, lock=True)
     if channel is None:
         return False
-    if seq := stored_facts.question_of(conn, channel.id, fact.author_id, call_id):
-        facts.store(conn, bot, fact, channel.id, seq)
-    elif not channel.last_seq and privacy.is_private(conn, channel.id, fact.author_id):
-        facts.store(conn, bot, fact, None, None)  # a new chat of their own
-    else:
+    seq = stored_facts.question_of(conn, channel.id, fact.author_id, call_id)
+    # Only a new chat of their own may save a fact without a source.
+    if not seq and (channel.last_seq or not privacy.is_private(conn, channel.id, fact.author_id)):
         return False
+    taken = stored_facts.lock_keys(conn, bot, fact.author_id)
+    stored_key = _seen_keys(conn, bot, key, channel, fact.author_id).get(fact.key)
+    if stored_key is None:  # so a group cannot replace a private fact
+        stored_key = fact.key
+        while stored_key in taken:
+            stored_key += facts.key_suffix(key)
+    facts.store(conn, bot, replace(fact, key=stored_key), channel.id if seq else None, seq)
     return True
 
 
 def forget_fact(conn: Connection, bot: str, key: str, person: str, fact_key: str) -> bool:
     """A group can neither remove a private fact nor find out whether there is one."""
-    channel = find_channel(conn, bot, key)
+    stored_facts.lock_keys(conn, bot, person)  # or a private fact could take the key meanwhile
+    stored_key = _seen_keys(conn, bot, key, find_channel(conn, bot, key), person).get(fact_key)
+    return stored_key is not None and stored_facts.remove_one(conn, bot, person, stored_key)
+
+
+def _seen_keys(
+    conn: Connection, bot: str, key: str, channel: ChannelState | None, person: str
+) -> dict[str, str]:
+    """The stored key of each fact that a channel may see, by the key that it is shown."""
     is_private = channel is not None and privacy.is_private(conn, channel.id, person)
     seen = facts.shown_in(stored_facts.read(conn, bot, person), channel and channel.id, is_private)
-    is_seen = any(fact.key == fact_key for fact in seen)
-    return is_seen and stored_facts.remove_one(conn, bot, person, fact_key)
+    return {facts.key_in(key, fact.key): fact.key for fact in reversed(seen)}

@@ -200,6 +200,21 @@ def test_a_text_or_a_batch_that_the_server_refuses_blocks_no_other(sync, url, to
         assert store.embed() == 0
 
 
+def test_a_passing_failure_does_not_cost_a_text_its_vector(sync, url, toy):
+    failures = [ConnectionError("try again")]
+
+    def flaky(texts):
+        if texts == [BEAGLE] and failures:
+            raise failures.pop()
+        return toy(texts)
+
+    fill(sync, BEAGLE, filler=0)
+    with SyncHistoryStore(url, embedder=flaky) as store:
+        store.embed()
+        fill(sync)
+        assert (best(store), failures) == ([BEAGLE], [])
+
+
 def test_recall_embeds_a_bounded_number_and_looks_only_so_far(smart, toy, monkeypatch):
     monkeypatch.setattr(embedding, "_AT_A_TIME", 10)
     monkeypatch.setattr(recall, "REACH", 25)

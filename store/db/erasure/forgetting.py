@@ -14,7 +14,7 @@ from store.batching import in_batches
 from store.db import directory
 from store.db.directory import ChannelState
 from store.db.engine.database import Database
-from store.db.erasure import scrubbing, usage
+from store.db.erasure import quotations, scrubbing, usage
 from store.db.erasure.planning import DESCRIPTION, IS_DESCRIBED, IS_EMPTY, ChannelErasure, plan
 from store.db.erasure.scope import ErasureScope
 from store.db.memory import facts as stored_facts
@@ -127,6 +127,8 @@ def _erase_some(
         if len(going) == removal.BATCH:
             targets.extendleft(replace(target, is_begun=True) for target in reversed(batch))
             return True
+    if staying := [locked[target.key] for target in batch if not target.is_dropped]:
+        quotations.remove_orphaned(conn, staying)
     _clear_traces(conn, batch, scope.author_id if scope.before is None else None)
     counts["channels"] += _drop(conn, scope, [locked[t.key] for t in batch if t.is_dropped])
     if scope.before and not batch[0].is_shared:

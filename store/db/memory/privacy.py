@@ -38,14 +38,11 @@ def is_private(conn: Connection, channel_id: int, person: str) -> bool:
 
 
 def own_channels(conn: Connection, bot: str, person: str, limit: int) -> list[str]:
-    """The keys of the person's most recently active channels: those they own, and their DMs."""
+    """The keys of the person's most recently active channels, of those that only they read."""
     spoke_in = select(messages.c.channel_id).filter_by(author_id=person)
-    query = select(channels.c.active_at, channels.c.key).filter_by(bot=bot)
+    query = select(channels.c.active_at, channels.c.key).filter_by(bot=bot).where(IS_PRIVATE)
     query = query.order_by(channels.c.active_at.desc()).limit(limit)
     # An index serves each of the three, and none serves all of them in one statement.
-    found = {
-        *conn.execute(query.filter_by(owner_id=person)),
-        *conn.execute(query.filter_by(key=person).where(IS_PRIVATE), {"for_author": person}),
-        *conn.execute(query.where(channels.c.id.in_(spoke_in), IS_PRIVATE), {"for_author": person}),
-    }
+    ways = channels.c.owner_id == person, channels.c.key == person, channels.c.id.in_(spoke_in)
+    found = {row for way in ways for row in conn.execute(query.where(way), {"for_author": person})}
     return [key for _, key in sorted(found, reverse=True)[:limit]]
