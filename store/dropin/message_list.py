@@ -62,7 +62,8 @@ class MessageList:
             return
         if isinstance(messages, str | dict) or not isinstance(messages, Iterable):
             raise InvalidInputError("The value must be a list of messages.")
-        given, seen = list(messages), getattr(self._this_thread, "rows", set())
+        given = list(messages)
+        seen: set[RowId] = getattr(self._this_thread, "rows", set())
         with self._lock:
             old, self.messages = self.messages, self._new_list()
             try:
