@@ -120,6 +120,12 @@ def test_no_argument_brings_a_secret_into_a_group_or_raises(sync, private):
     assert run(sync.memory_tools("web", author_id=7), "forget_fact", key="health") == "Removed."
 
 
+def test_a_fact_is_removed_by_the_key_that_a_context_shows(sync):
+    sync.remember(7, "Likes tea.", key=" hot\ndrink", everywhere=True)
+    [key] = re.findall(r"\(key (.*?)\)", str(sync.context("c", for_author=7).for_openai()))
+    assert run(sync.memory_tools("c", author_id=7), "forget_fact", key=key) == "Removed."
+
+
 def test_a_group_cannot_replace_a_private_fact_or_tell_that_there_is_one(sync, private):
     tools = sync.memory_tools("group", author_id=7)
     for text in ("Has a cold.", "Is well."):

@@ -86,4 +86,4 @@ def key_suffix(channel: str) -> str:
 
 def key_in(channel: str, key: str) -> str:
     """A key as a channel is shown it. The suffix would give away that there is a hidden fact."""
-    return key.partition(key_suffix(channel))[0]
+    return " ".join(key.partition(key_suffix(channel))[0].split())

@@ -37,7 +37,7 @@ def remember(conn: Connection, bot: str, key: str, call_id: str | None, fact: Fa
     if not seq and (channel.last_seq or not privacy.is_private(conn, channel.id, fact.author_id)):
         return False
     taken = stored_facts.lock_keys(conn, bot, fact.author_id)
-    stored_key = _seen_keys(conn, bot, key, channel, fact.author_id).get(fact.key)
+    stored_key = _stored_key(conn, bot, key, channel, fact.author_id, fact.key)
     if stored_key is None:  # so a group cannot replace a private fact
         stored_key = fact.key
         while stored_key in taken:
@@ -49,14 +49,15 @@ def remember(conn: Connection, bot: str, key: str, call_id: str | None, fact: Fa
 def forget_fact(conn: Connection, bot: str, key: str, person: str, fact_key: str) -> bool:
     """A group can neither remove a private fact nor find out whether there is one."""
     stored_facts.lock_keys(conn, bot, person)  # or a private fact could take the key meanwhile
-    stored_key = _seen_keys(conn, bot, key, find_channel(conn, bot, key), person).get(fact_key)
+    stored_key = _stored_key(conn, bot, key, find_channel(conn, bot, key), person, fact_key)
     return stored_key is not None and stored_facts.remove_one(conn, bot, person, stored_key)
 
 
-def _seen_keys(
-    conn: Connection, bot: str, key: str, channel: ChannelState | None, person: str
-) -> dict[str, str]:
-    """The stored key of each fact that a channel may see, by the key that it is shown."""
+def _stored_key(
+    conn: Connection, bot: str, key: str, channel: ChannelState | None, person: str, named: str
+) -> str | None:
+    """The key of the fact that a model has named, among those that its channel may see."""
     is_private = channel is not None and privacy.is_private(conn, channel.id, person)
     seen = facts.shown_in(stored_facts.read(conn, bot, person), channel and channel.id, is_private)
-    return {facts.key_in(key, fact.key): fact.key for fact in reversed(seen)}
+    wanted = facts.key_in(key, named)
+    return next((fact.key for fact in seen if facts.key_in(key, fact.key) == wanted), None)

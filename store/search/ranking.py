@@ -28,6 +28,7 @@ _NAMED_WEIGHT = 0.3  # what that is worth without any word, compared with a word
 _LONG = 100  # terms. Beyond this, a message holds more and more words by chance.
 _MEANING_WEIGHT = 1.0  # of the nearest meaning, compared with holding every word of the question
 _SAME_MEANING = 0.98
+_CLOSEST = 1.1  # the closeness of such a message, where the nearest of the others has 1
 _MEANING_EVERY = 3  # every third hit is the nearest by meaning alone, whatever its words
 _SPEAKERS_PER_TEXT = 3  # "I am vegan" is news from each person, but "+1" soon is not
 
@@ -198,7 +199,7 @@ def distinct(seeds: Iterable[int], entries: Mapping[int, str]) -> list[int]:
 
 
 def _closeness(similarity: Mapping[int, float], candidates: Iterable[int]) -> dict[int, float]:
-    """Similarities on a scale from 0 to 1, since each model has a range of its own."""
+    """Similarities on a scale from 0 to about 1, since each model has a range of its own."""
     own = {seq: similarity[seq] for seq in candidates if seq in similarity}
     if not own:
         return {}
@@ -208,7 +209,7 @@ def _closeness(similarity: Mapping[int, float], candidates: Iterable[int]) -> di
     highest = max(others, default=1)
     floor = usual if usual < highest else 0
     scaled = {seq: (each - floor) / (highest - floor) for seq, each in own.items()}
-    return {seq: min(each, 1) for seq, each in scaled.items() if each > 0}
+    return {seq: min(each, _CLOSEST) for seq, each in scaled.items() if each > 0}
 
 
 def _best(scores: Mapping[int, float], limit: int) -> list[int]:

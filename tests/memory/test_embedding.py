@@ -200,6 +200,14 @@ def test_a_text_or_a_batch_that_the_server_refuses_blocks_no_other(sync, url, to
         assert store.embed() == 0
 
 
+def test_the_very_same_meaning_outranks_the_next_nearest(sync, url, toy):
+    fill(sync, BEAGLE)
+    with SyncHistoryStore(
+        url, embedder=lambda ts: toy([DOG if t == BEAGLE else t for t in ts])
+    ) as store:
+        assert best(store) == [BEAGLE]
+
+
 def test_a_passing_failure_does_not_cost_a_text_its_vector(sync, url, toy):
     failures = [ConnectionError("try again")]
 

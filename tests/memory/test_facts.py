@@ -76,6 +76,8 @@ def test_a_fact_shows_in_its_source_and_wherever_only_its_person_reads(sync):
         "owned group": (7, [bob, ann], False),
         "owned, by names": (7, [{"author": "Bob"}, ann], False),
         "owned, no dm": (7, [ann | {"dm": False}], False),
+        "her thread on a server": (7, [ann | {"guild_id": 5}], False),
+        "a workspace's dm": (None, [ann | {"guild_id": 5, "dm": True}], True),
         "group dm": (None, [bob | {"dm": True}, ann], False),
         "his dm": (None, [bob | {"dm": True}], False),
         "a stranger's dm": (None, [{"dm": True}], False),

@@ -25,6 +25,7 @@ def _speakers(condition: ColumnElement[bool]) -> ColumnElement[bool]:
 # For a row of `history_channels`: it is the person's by `owner_id` or as a DM, and is no group.
 IS_PRIVATE = case(
     (channels.c.is_dm == false(), false()),
+    (channels.c.is_dm.is_(None) & channels.c.guild_id.is_not(None), false()),
     (channels.c.owner_id == _PERSON, _speakers(_NOBODY_ELSE)),
     (channels.c.owner_id.is_not(None) | channels.c.is_dm.is_(None), false()),
     (channels.c.key == _PERSON, _speakers(_NOBODY_ELSE)),
