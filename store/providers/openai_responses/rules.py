@@ -21,6 +21,7 @@ RULES = RuleTable(
     Rules(
         replace(MEDIA, links=IMAGES | UNKNOWN_IMAGE | PDFS),
         ids=r".{1,64}",
+        opaque_in_messages=False,
         in_results=(ImagePart, FilePart),
     ),
     serves=r"gpt|^o\d|codex|grok",

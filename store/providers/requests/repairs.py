@@ -71,12 +71,17 @@ def repaired(entries: Iterable[Entry], format: str, target: Target, rules: Rules
             reply, attached = _unpacked(calls.renamed(ordered), rules)
             for each in (*_split(reply, rules), attached):
                 _append(repaired, each, rules)
-    starts_with_reply = rules.user_first and repaired and repaired[0].role == "assistant"
-    if starts_with_reply or (rules.needs_user and target.system and not repaired):
+    first = next((entry.role for entry in repaired if _speaks(entry, rules)), None)
+    starts_with_reply = rules.user_first and first == "assistant"
+    if starts_with_reply or (rules.needs_user and target.system and not first):
         repaired.insert(0, text_entry("user", OPENING))
     if not rules.ends_in_space and repaired:
         repaired[-1] = _without_last_space(repaired[-1])
     return _alternating(repaired) if rules.alternate else repaired
+
+
+def _speaks(entry: Entry, rules: Rules) -> bool:
+    return rules.opaque_in_messages or not all(isinstance(p, OpaquePart) for p in entry.parts)
 
 
 def with_system_in_question(entries: list[Entry], system: str) -> list[Entry]:

@@ -74,6 +74,7 @@ class Rules:
     odd_keys: str = ""  # what no key may match in a call's arguments or a JSON result
     strict: bool = False  # whether a field that only other servers know is refused
     user_first: bool = False
+    opaque_in_messages: bool = True  # if not, a block such as a setting is nobody's message
     ends_in_space: bool = True  # whether a last reply, which the model goes on from, may do so
     needs_user: bool = False  # whether a system prompt alone is refused or lost
     alternate: bool = False  # whether messages of one role in a row must be merged
