@@ -27,6 +27,7 @@ def draft(
     guild_id: Id | None = None,
     metadata: Mapping[str, object] | None = None,
     turn: ModelCall | None = None,
+    original: Message | None = None,
 ) -> MessageDraft:
     """Check and count a message. Call `tokens.wait()` first."""
     return MessageDraft(
@@ -42,6 +43,7 @@ def draft(
         blocks_json=None if body.blocks is None else inputs.encode(body.blocks, "The message"),
         metadata_json=None if metadata is None else inputs.metadata(metadata),
         turn=turn,
+        original=original,
         # Last, so that bad input is refused before a long text is counted.
         tokens_estimated=not tokens.exact(),
         tokens=body_tokens(body),
@@ -53,7 +55,7 @@ def read_all(
 ) -> list[tuple[ParsedMessage, dict[str, Any]]]:
     """Each message that is not blank, with what `draft` should know of it besides.
 
-    A stored `Message` keeps its author, so that `forget` reaches the copy, and its time.
+    A stored `Message` keeps its time, its author and its question, so `forget` reaches the copy.
     """
     found: list[tuple[ParsedMessage, dict[str, Any]]] = []
     if not isinstance(given, Iterable) or isinstance(given, str | Mapping):
@@ -63,7 +65,12 @@ def read_all(
             found += (
                 (
                     providers.read_content(m.role, m.content, stored_as=m.format),
-                    {"author": m.author, "author_id": _author(m, author_id), "at": m.at},
+                    {
+                        "author": m.author,
+                        "author_id": _author(m, author_id),
+                        "at": m.at,
+                        "original": m,
+                    },
                 )
                 for m in run
             )

@@ -366,10 +366,12 @@ class ErasureRow(Model):
 
     digest: Mapped[str] = mapped_column(primary_key=True)  # of the bot and the channel's key
     channel_id: Mapped[int]  # the channel may be gone
-    last_seq: Mapped[int]  # the channel's, at `noted_at`
+    last_seq: Mapped[int]  # the channel's, at the erasure
     question_seq: Mapped[int | None]  # the erased question that the bot was working on
     stage: Mapped[str]  # how far that has got: question, call, result, or the last reply
-    noted_at: Mapped[datetime]
+    noted_at: Mapped[datetime]  # of the erasure, or of the latest message that came late
+    late_seq: Mapped[int]  # how far the channel under this key had got when that message came
+    open_calls: Mapped[str]  # JSON: the seq of each erased, unanswered call, by its id's hash
 
 
 class RatioRow(Model):

@@ -236,6 +236,7 @@ class MessageDraft:
     fingerprint: str | None = None
     turn: ModelCall | None = None
     usage_only: bool = False  # count its model call, and store no message
+    original: Message | None = None  # the stored message that this is a copy of
 
     @property
     def characters(self) -> int:

@@ -103,6 +103,8 @@ def add_erasures() -> None:
         sa.Column("question_seq", sa.BigInteger()),
         sa.Column("stage", sa.Text(), nullable=False),
         sa.Column("noted_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("late_seq", sa.BigInteger(), nullable=False),
+        sa.Column("open_calls", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("digest", name="history_erasures_pkey"),
     )
 

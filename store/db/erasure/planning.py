@@ -123,7 +123,7 @@ def _shared(
             if scope.before is None:
                 target.traces = _traces(channel, person, sources.get(channel.origin_key))
                 target.is_dropped = not (channel.keeps_messages or channel.owner_id)
-            if channel.is_doubtful:
+            if channel.is_doubtful or (channel.origin_key in sources and channel.has_unprompted):
                 found.doubtful.add(channel.key)
         for id, count, first, last in _their_messages(conn, scope, person, some):
             target = targets[id]
@@ -142,8 +142,14 @@ def _with_what_stays(
     is_doubtful = owners.holds(owners.HAS_NO_ID) | (
         ~owners.has_another_speaker(person) & owners.holds(is_the_bots, stays)
     )
+    # In a fork of their own chat, that may be a greeting or instructions that were meant for them.
+    is_unprompted = (messages.c.role != "user") & messages.c.question_seq.is_(None)
+    has_unprompted = channels.c.origin_key.is_not(None) & owners.holds(is_unprompted)
     query = select(
-        channels, owners.holds(stays).label("keeps_messages"), is_doubtful.label("is_doubtful")
+        channels,
+        owners.holds(stays).label("keeps_messages"),
+        is_doubtful.label("is_doubtful"),
+        has_unprompted.label("has_unprompted"),
     )
     return conn.execute(query.where(channels.c.id.in_(ids)).order_by(channels.c.id)).all()
 

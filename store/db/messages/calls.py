@@ -25,7 +25,7 @@ Results = Sequence[tuple[str, bool, str | None]]
 
 _UNANSWERED = {"status": "unanswered", "result_seq": None, "result": None}
 _IN_CHANNEL = tool_calls.c.channel_id == bindparam("channel")
-_IS_OPEN = tool_calls.c.status == literal_column("'unanswered'")  # as the index has it
+IS_OPEN = tool_calls.c.status == literal_column("'unanswered'")  # as the index has it
 _STORED = (
     select(*tool_calls.c["seq", "position", "call_id", "name"])
     .add_columns(messages.c.question_seq, messages.c.rewound)
@@ -35,9 +35,9 @@ _STORED = (
 )
 _WITH_ID = _STORED.where(tool_calls.c.call_id == bindparam("id"))
 _NEAREST = Statement(_WITH_ID.limit(1))
-_NEAREST_OPEN = Statement(_WITH_ID.where(_IS_OPEN).limit(bindparam("limit")))
+_NEAREST_OPEN = Statement(_WITH_ID.where(IS_OPEN).limit(bindparam("limit")))
 _LATEST_SEQ = select(func.max(tool_calls.c.seq)).where(_IN_CHANNEL).correlate(None)
-_LATEST_OPEN = Statement(_STORED.where(_IS_OPEN, tool_calls.c.seq == _LATEST_SEQ.scalar_subquery()))
+_LATEST_OPEN = Statement(_STORED.where(IS_OPEN, tool_calls.c.seq == _LATEST_SEQ.scalar_subquery()))
 _SET_ANSWER = Statement(
     tool_calls.update()
     .where(_IN_CHANNEL, tool_calls.c.seq == bindparam("at"))

@@ -48,6 +48,7 @@ class QuestionFinder:
         self._conn, self._bot, self._key, self._cursor = conn, bot, key, cursor
         self._by_id: dict[str, Question | None] = {}
         self._asked: dict[int, Question] = {}
+        self._copies: dict[tuple[str, int | None], Question] = {}  # by their originals' places
         self._late_at: datetime | None = None
 
     def follow(
@@ -58,6 +59,8 @@ class QuestionFinder:
         if body.role == "user":
             question = self._asked[seq] = Question(seq, draft.author_id, draft.message_id)
             cursor.exchange.ask(question, draft.at)
+            if original := draft.original:
+                self._copies[original.channel, original.seq] = question
             cursor.may_follow_erasure, self._late_at = False, None
         elif body.role != "system" and not is_hidden:
             cursor.exchange.answer(question, stage_of(body.role, body.calls), draft.at)
@@ -67,11 +70,21 @@ class QuestionFinder:
     def follow_late(self, draft: MessageDraft, erased: ErasedError, now: datetime) -> None:
         """Note how far the erased run has got, so that its next message is known to be late."""
         cursor, (channel_id, seq) = self._cursor, erased.args
-        stage = stage_of(draft.body.role, draft.body.calls)
-        self.new_erasure = Erasure(
-            cursor.channel_id or channel_id, cursor.last_seq, seq, stage, now
+        body = draft.body
+        erasure = self._erasure or Erasure(channel_id, 0, seq, "reply", now, 0, {})
+        if erasure.channel_id != channel_id:
+            erasure = erasure._replace(channel_id=channel_id, last_seq=0)
+        # A call that has its result now stands before all others, so it takes no other's result.
+        erasure = erasure.with_calls((result.id for result in body.results), 0)
+        named = (name for call in body.calls for name in (call.id, call.name))
+        self.new_erasure = erasure.with_calls(named, cursor.last_seq + 1)._replace(
+            question_seq=seq,
+            stage=stage_of(body.role, body.calls),
+            noted_at=now,
+            late_seq=cursor.last_seq,
         )
         cursor.may_follow_erasure, self._late_at = True, draft.at
+        cursor.checked_seq = cursor.last_seq
 
     def stored_id(self, id: str) -> Sequence[Sequence[int | None]]:
         """The platform id's row, if it has been seen. The seq in it may be None."""
@@ -82,30 +95,44 @@ class QuestionFinder:
         body, cursor = draft.body, self._cursor
         if body.role in ("user", "system"):
             return None, False
+        original = draft.original
+        if original and (copy := self._copies.get((original.channel, original.question_seq))):
+            return copy, False
         if body.results:
-            id = body.results[0].id
-            call = cursor.calls.find(self._conn, id) or self._answered_call(id)
-            if call:
-                is_hidden = call.is_rewound or call.seq <= cursor.reset_seq
-                return self._question(call.question_seq), is_hidden
-            if erasure := self._erasure:
-                raise ErasedError(erasure.channel_id, erasure.question_seq)
-            return cursor.exchange.open, False
+            return self._answered_by_result(body.results[0].id)
         basis = self._own_basis(draft.basis)
         question = self._replied_to(draft.reply_to) if draft.reply_to else None
         if question is None:
-            self._refuse_if_late(draft)
-            question = self._question(basis.question_seq) if basis else None
+            if (erasure := self._erased_run()) and self._carries_on(draft, erasure):
+                raise ErasedError(erasure.channel_id, erasure.question_seq)
+            question = self._question(basis.question_seq) if basis else self._deleted_last()
         question = question or cursor.exchange.for_message(draft.at, body.blocks is not None)
         return question, basis is not None and self._is_hidden(basis)
 
-    def _answered_call(self, id: str) -> calls.OpenCall | None:
-        """Ids repeat, so a result is an erased run's sooner than a second one for an older call."""
-        call = calls.nearest(self._conn, self._cursor.channel_id, id)
-        erasure = self._erasure if call else None
-        if call and erasure and erasure.stage in ("call", "result"):
-            return call if call.seq > erasure.last_seq else None
-        return call
+    def _answered_by_result(self, id: str) -> tuple[Question | None, bool]:
+        """Ids repeat, so a result is for the nearest open call, whether that is erased or not."""
+        cursor = self._cursor
+        call = cursor.calls.find(self._conn, id)
+        if not (call and call.seq > cursor.checked_seq) and (erasure := self._erasure):
+            erased_seq = erasure.call_seq(id)
+            if call:
+                is_late = erasure.channel_id == cursor.channel_id and call.seq < (erased_seq or 0)
+            else:  # with no call at all, it is late unless the channel has moved on
+                has_run = self._erased_run() and erasure.stage != "reply"
+                is_late = bool(erased_seq is not None or has_run or not cursor.channel_id)
+            if is_late:
+                raise ErasedError(erasure.channel_id, erasure.question_seq)
+        if call := call or calls.nearest(self._conn, cursor.channel_id, id):
+            is_hidden = call.is_rewound or call.seq <= cursor.reset_seq
+            return self._question(call.question_seq), is_hidden
+        return cursor.exchange.open, False
+
+    def _deleted_last(self) -> Question | None:
+        """The channel's last message, if that was a question and has been deleted."""
+        cursor = self._cursor
+        if not cursor.may_end_in_gap or cursor.exchange.stage != "reply":
+            return None
+        return late.deleted_question(self._conn, cursor.channel_id, cursor.last_seq)
 
     def _own_basis(self, basis: ReplyBasis | None) -> ReplyBasis | None:
         """None for a context of no channel, or of another bot's channel under the same key."""
@@ -172,26 +199,51 @@ class QuestionFinder:
             return Question(seq, answers[0][0], is_deleted=True)
         return late.deleted_question(self._conn, channel_id, seq)
 
-    def _refuse_if_late(self, draft: MessageDraft) -> None:
-        """Raise if this reply carries on from an erased question, though it does not name it."""
+    def _erased_run(self) -> Erasure | None:
+        """The channel's erasure, unless someone has asked since it and all that came late."""
+        cursor, latest = self._cursor, self._cursor.exchange.latest
+        erasure = self._erasure if cursor.may_follow_erasure else None
+        if erasure and not (latest and latest.seq > self._seq_when_last_heard(erasure)):
+            return erasure
+        cursor.may_follow_erasure = False
+        return None
+
+    def _carries_on(self, reply: MessageDraft, erasure: Erasure) -> bool:
+        """Whether this reply belongs to the erased run, though it does not name its question."""
+        cursor, exchange, basis = self._cursor, self._cursor.exchange, reply.basis
+        if self._late_at and self._late_at == reply.at:  # a further item of a late reply
+            return True
+        if erasure.stage == "reply":
+            return False
+        if exchange.stage == "result" and (
+            basis or cursor.last_seq > self._seq_when_last_heard(erasure)
+        ):
+            return False  # someone else's run waits for it
+        if basis:  # a context from before the result names its own question
+            is_newly_asked = (basis.question_seq or 0) > self._seq_when_erased(erasure)
+            is_after_result = erasure.stage == "result" and basis.made_at >= erasure.noted_at
+            return is_after_result and not is_newly_asked
+        is_answer = bool(reply.turn or reply.body.blocks or reply.reply_to)
+        if erasure.stage == "call":  # the run waits for its tool
+            return is_answer and not exchange.open
+        if erasure.stage == "question" and not is_answer:
+            return not self._may_speak_unprompted(erasure)
+        return True
+
+    def _may_speak_unprompted(self, erasure: Erasure) -> bool:
+        """As a feed does, and a bot that greets in a chat that it has deleted or made anew."""
         cursor = self._cursor
-        if not cursor.may_follow_erasure:
-            return
-        erasure, latest = self._erasure, cursor.exchange.latest
-        is_same_channel = erasure and erasure.channel_id == cursor.channel_id
-        if erasure is None or (latest and (not is_same_channel or latest.seq > erasure.last_seq)):
-            cursor.may_follow_erasure = False
-            return
-        if self._late_at and self._late_at == draft.at:  # a further item of a late reply
-            is_late = True
-        elif draft.basis:  # an earlier context names its own question
-            is_late = erasure.stage == "result" and draft.basis.made_at >= erasure.noted_at
-        elif erasure.stage == "question":  # the bot's own text, such as a greeting, is no answer
-            is_late = bool(draft.turn or draft.body.blocks)
-        else:
-            is_late = erasure.stage != "reply"
-        if is_late:
-            raise ErasedError(erasure.channel_id, erasure.question_seq)
+        return bool(
+            (cursor.exchange.answered_at and not cursor.exchange.answered)
+            or cursor.channel_id not in (0, erasure.channel_id)
+            or late.deleted_question(self._conn, erasure.channel_id, erasure.question_seq)
+        )
+
+    def _seq_when_erased(self, erasure: Erasure) -> int:
+        return erasure.last_seq if erasure.channel_id == self._cursor.channel_id else 0
+
+    def _seq_when_last_heard(self, erasure: Erasure) -> int:
+        return max(self._seq_when_erased(erasure), erasure.late_seq)
 
     @property
     def _erasure(self) -> Erasure | None:

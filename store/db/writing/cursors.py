@@ -57,6 +57,8 @@ class ChannelCursor:
         self.calls = Pairing(channel.id)
         self.stored_at: datetime | None = None  # of the latest message that was read
         self.may_follow_erasure = True  # false once it is known that no reply here is late
+        self.checked_seq = channel.last_seq  # no erased call can stand after this seq
+        self.may_end_in_gap = False  # whether the message with `last_seq` may have been deleted
 
     def place(
         self, row: dict[str, Any], calls: Calls, dm: bool | None, guild_id: str | None
@@ -65,6 +67,7 @@ class ChannelCursor:
         at = row["sent_at"] or datetime.now(UTC)
         self.active_at = max(at, self.active_at) if self.last_seq else at
         self.last_seq += 1
+        self.may_end_in_gap = False
         self.total_tokens += short_tokens(row, calls)
         if dm is not None:
             self.is_dm = dm
@@ -172,5 +175,6 @@ def _cursor(row: Sequence[Any]) -> ChannelCursor:
         exchange.answer(Question(*asked) if asked[0] else None, stage_of(role, has_calls), bot_at)
     if is_asked_last:
         exchange.ask(question, user_at)
+    cursor.may_end_in_gap = cursor.last_seq > max(user_seq or 0, bot_seq or 0, cursor.reset_seq)
     cursor.stored_at = user_stored_at if is_asked_last else bot_stored_at
     return cursor

@@ -5,15 +5,18 @@ it is stored. Its model call counts either way, though never for a person who is
 """
 
 import hashlib
+import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from store.db.directory import ChannelState
 from store.db.engine.statements import Statement, upsert
-from store.db.rows import askers, erasures
+from store.db.messages.calls import IS_OPEN
+from store.db.rows import askers, erasures, messages, tool_calls
 from store.db.writing import cursors
 from store.questions import LONGEST_PAUSE, Question, Stage
 
@@ -28,20 +31,33 @@ class Erasure(NamedTuple):
     question_seq: int | None
     stage: Stage | Literal["question"]
     noted_at: datetime
+    late_seq: int
+    open_calls: dict[str, int]
+
+    def call_seq(self, id: str) -> int | None:
+        """Where the erased call stood that a result with this id may be for."""
+        return self.open_calls.get(_digest(id))
+
+    def with_calls(self, ids: Iterable[str], seq: int) -> "Erasure":
+        return self._replace(open_calls=self.open_calls | dict.fromkeys(map(_digest, ids), seq))
 
 
-_FIND = Statement(select(*erasures.c[Erasure._fields]).filter_by(digest=bindparam("of_channel")))
+_COLUMNS = erasures.c[Erasure._fields]
+_FIND = Statement(select(*_COLUMNS).filter_by(digest=bindparam("of_channel")))
 
 
 def find(conn: Connection, bot: str, key: str) -> Erasure | None:
     """The channel's latest erasure, unless it is too long ago for anything to be on its way."""
-    if not (rows := _FIND.rows(conn, {"of_channel": _digest(bot, key)})):
-        return None
-    erasure = Erasure._make(rows[0])
-    age = datetime.now(UTC) - erasure.noted_at
-    if erasure.stage == "question" and age > LONGEST_PAUSE:  # a bot need not answer every line
-        erasure = erasure._replace(stage="reply")
-    return erasure if age < _LONGEST_CALL else None
+    rows = _FIND.rows(conn, {"of_channel": _digest(bot, key)})
+    erasure = _erasure(rows[0]) if rows else None
+    return erasure if erasure and datetime.now(UTC) - erasure.noted_at < _LONGEST_CALL else None
+
+
+def _erasure(row: Sequence[Any]) -> Erasure:
+    erasure = Erasure._make([*row[:-1], json.loads(row[-1])])
+    if erasure.stage == "question" and datetime.now(UTC) - erasure.noted_at > LONGEST_PAUSE:
+        return erasure._replace(stage="reply")  # a bot need not answer every line
+    return erasure
 
 
 def expect(
@@ -54,37 +70,73 @@ def expect(
     """Call this once before erasing from these channels: everything, or one person's questions."""
     now = datetime.now(UTC)
     conn.execute(erasures.delete().where(erasures.c.noted_at < now - _LONGEST_CALL))
-    under_way, others = {}, {}
-    for key, cursor in cursors.of_locked(conn, locked).items():
-        exchange, id, last = cursor.exchange, cursor.channel_id, cursor.stored_at
-        if not last or last < now - _LONGEST_CALL:
-            continue
-        question = exchange.open
-        is_theirs = not author_id or (question and question.author_id == author_id)
-        if is_theirs and (not before or cursor.active_at < before):
-            stage = "question" if question and exchange.stage == "reply" else exchange.stage
-            under_way[key] = Erasure(
-                id, cursor.last_seq, question.seq if question else None, stage, now
-            )
-        else:
-            others[key] = Erasure(id, cursor.last_seq, None, "reply", now)
-    save(conn, bot, under_way)
-    save(conn, bot, others, only_if=erasures.c.stage == "reply")  # an erased run may still go on
+    active = {
+        key: cursor
+        for key, cursor in cursors.of_locked(conn, locked).items()
+        if cursor.stored_at and cursor.stored_at >= now - _LONGEST_CALL
+    }
+    if not active:
+        return
+    query = select(erasures.c.digest, *_COLUMNS)
+    query = query.where(erasures.c.digest.in_([_digest(bot, key) for key in active]))
+    earlier = {row[0]: _erasure(row[1:]) for row in conn.execute(query)}
+    calls = _open_calls(conn, [each.channel_id for each in active.values()], author_id, before)
+    noted = {}
+    for key, cursor in active.items():
+        erasure = _under_way(cursor, author_id, before, now)
+        if old := earlier.get(_digest(bot, key)):  # a run that was erased then may still go on
+            if erasure.stage == "reply" != old.stage and old.channel_id == erasure.channel_id:
+                erasure = old
+            erasure = erasure._replace(open_calls=old.open_calls)
+        noted[key] = erasure._replace(open_calls=erasure.open_calls | calls[cursor.channel_id])
+    save(conn, bot, noted)
 
 
-def save(
-    conn: Connection,
-    bot: str,
-    by_key: dict[str, Erasure],
-    only_if: ColumnElement[bool] | None = None,
-) -> None:
-    """`only_if` says which of the earlier rows may be replaced."""
-    if rows := [{"digest": _digest(bot, key), **each._asdict()} for key, each in by_key.items()]:
-        insert = upsert(conn, erasures)
-        new = {name: insert.excluded[name] for name in Erasure._fields}
-        conn.execute(
-            insert.on_conflict_do_update(index_elements=["digest"], set_=new, where=only_if), rows
-        )
+def _under_way(
+    cursor: cursors.ChannelCursor, author_id: str | None, before: datetime | None, now: datetime
+) -> Erasure:
+    idle = Erasure(cursor.channel_id, cursor.last_seq, None, "reply", now, 0, {})
+    question, stage = cursor.exchange.open, cursor.exchange.stage
+    is_theirs = not author_id or (question and question.author_id == author_id)
+    if not is_theirs or (before and cursor.active_at >= before):
+        return idle
+    is_asked = question and stage == "reply" and now - cursor.active_at < LONGEST_PAUSE
+    seq = question.seq if question else None
+    return idle._replace(question_seq=seq, stage="question" if is_asked else stage)
+
+
+def _open_calls(
+    conn: Connection, channel_ids: list[int], author_id: str | None, before: datetime | None
+) -> defaultdict[int, dict[str, int]]:
+    """For each channel, the `open_calls` that this erasure adds."""
+    asked = messages.alias("asked")
+    is_asked = (asked.c.channel_id == messages.c.channel_id) & (
+        asked.c.seq == messages.c.question_seq
+    )
+    query = (
+        select(*tool_calls.c["channel_id", "seq", "call_id", "name"])
+        .select_from(tool_calls.join(messages).outerjoin(asked, is_asked))
+        .where(tool_calls.c.channel_id.in_(channel_ids), IS_OPEN)
+        .order_by(tool_calls.c.seq)
+    )
+    if author_id:
+        query = query.where(func.coalesce(asked.c.author_id, messages.c.asker_id) == author_id)
+    if before:
+        query = query.where(messages.c.sent_at < before)
+    found = defaultdict[int, dict[str, int]](dict)
+    for channel_id, seq, id, name in conn.execute(query):
+        found[channel_id] |= {_digest(id): seq, _digest(name): seq}  # some results give the name
+    return found
+
+
+def save(conn: Connection, bot: str, by_key: dict[str, Erasure]) -> None:
+    rows = [
+        {"digest": _digest(bot, key), **each._asdict(), "open_calls": json.dumps(each.open_calls)}
+        for key, each in by_key.items()
+    ]
+    insert = upsert(conn, erasures)
+    new = {name: insert.excluded[name] for name in Erasure._fields}
+    conn.execute(insert.on_conflict_do_update(index_elements=["digest"], set_=new), rows)
 
 
 def note_askers(conn: Connection, bot: str, deleted: Sequence[Any]) -> None:
@@ -111,5 +163,5 @@ def deleted_question(conn: Connection, channel_id: int, seq: int | None) -> Ques
     return Question(seq, author_id or None, is_deleted=True)
 
 
-def _digest(bot: str, key: str) -> str:
-    return hashlib.blake2b(f"{bot}\0{key}".encode(), digest_size=8).hexdigest()
+def _digest(*names: str) -> str:
+    return hashlib.blake2b("\0".join(names).encode(), digest_size=8).hexdigest()

@@ -28,5 +28,10 @@ def append_new(conn: Connection, bot: str, batch: Sequence[MessageDraft]) -> Non
                 .limit(1)
             )
             # The result of an erased call is not stored, but shows that a late reply will follow.
-            if status == "unanswered" or (not status and late.find(conn, bot, draft.channel)):
+            if status == "unanswered" or (not status and _is_for_erased_call(conn, bot, draft)):
                 appends.append(conn, bot, [draft])
+
+
+def _is_for_erased_call(conn: Connection, bot: str, result: MessageDraft) -> bool:
+    erasure = late.find(conn, bot, result.channel)
+    return erasure is not None and erasure.call_seq(result.body.results[0].id) is not None

@@ -1,11 +1,14 @@
 """Forgetting a person takes the bot's answers to them, and nothing of anybody else's."""
 
+import json
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 
+from store import transfer
 from store.db.messages import removal
+from tests.support.archives import exported, records
 from tests.support.exchanges import reply, texts
 
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
@@ -130,3 +133,44 @@ async def test_an_old_system_prompt_stays_while_it_is_in_force(history, who):
     assert (await history.context("active")).system == "Second"
     await history.forget(before=datetime.now(UTC), **who)
     assert await texts(history) == []
+
+
+@pytest.mark.parametrize("role", ["system", "assistant"])
+async def test_a_fork_that_keeps_words_meant_for_its_first_owner_is_named(history, role):
+    await history.set_channel("hers", owner_id="annid")
+    await history.add("hers", "Ann has a MARMOT.", role=role)
+    await history.fork("hers", "given")
+    await history.set_channel("given", owner_id="ben")
+    await history.add("given", "Mine now.", author_id="ben")
+    assert (await forget_ann(history)).warning.startswith("Channel given may")
+
+
+async def test_an_old_export_links_an_answer_to_its_deleted_question(history, tmp_path):
+    await history.add("hall", "lol", author_id="ben")
+    asked = await history.add("hall", "Book MARMOT", author_id="annid")
+    await history.add_response("hall", reply("Booking MARMOT.", "t1"))
+    await history.add_tool_result("hall", "t1", "MARMOT is booked")
+    await history.add_response("hall", reply("Booked MARMOT."))
+    await history.delete("hall", asked)
+    header, *rest = records(exported(history))
+    old = [
+        {k: v for k, v in each.items() if k not in ("question_seq", "asker_id")} for each in rest
+    ]
+    file = tmp_path / "old.jsonl"
+    file.write_text("".join(f"{json.dumps(each)}\n" for each in [header | {"version": 2}, *old]))
+    await history.forget(channel="hall", scrub=False)
+
+    transfer.import_file(history, file)
+    assert [message.question_seq async for message in history.messages()] == [None, 2, 2, 2]
+    await forget_ann(history)
+    assert await texts(history) == ["lol"]
+
+
+async def test_copied_answers_go_with_their_own_questions(history):
+    await history.add("hall", "Book MARMOT", author_id="annid", message_id="hers")
+    await history.add("hall", "And mine?", author_id="ben", message_id="his")
+    await history.add("hall", "Booked MARMOT.", role="assistant", reply_to="hers")
+    await history.add("hall", "Yours too.", role="assistant", reply_to="his")
+    await history.add_messages("copy", await history.recent("hall"))
+    await forget_ann(history)
+    assert await texts(history, "copy") == ["And mine?", "Yours too."]

@@ -149,3 +149,107 @@ def test_a_late_result_does_not_pass_for_that_of_an_earlier_call_with_its_id(syn
 
     assert sync.add_tool_result("c", "t", "Ann lives here.").seq == 0
     assert said(sync) == before
+
+
+def ask(history, person):
+    return history.add("c", f"I am {person}.", author_id=person)
+
+
+def answer(history, text, *calls, with_context=False):
+    context = history.context("c") if with_context else None
+    return history.add_response("c", reply(text, *calls), context=context)
+
+
+@pytest.mark.parametrize("first", ["ann", "bob"])
+def test_of_two_open_calls_with_one_id_the_nearest_gets_the_first_result(sync, first):
+    people = [first, *{"ann", "bob"} - {first}]
+    for person in people:
+        ask(sync, person)
+        answer(sync, f"Looking for {person}.", "t", with_context=True)
+    sync.forget(author_id="ann", scrub=False)
+    for person in reversed(people):
+        sync.add_tool_result("c", "t", f"Found {person}.")
+    assert said(sync) == ["I am bob.", "Looking for bob.", "Found bob."]
+
+
+@pytest.mark.parametrize(
+    ("results", "with_context"), [("ab", False), ("ab", True), ("ba", True), ("b", False)]
+)
+def test_another_persons_run_goes_on_beside_an_erased_one(sync, results, with_context):
+    for person in ("bob", "ann"):
+        ask(sync, person)
+        answer(sync, "Looking.", person[0], with_context=True)
+    sync.forget(author_id="ann", scrub=False)
+    for id in results:
+        sync.add_tool_result("c", id, f"Result {id}.")
+    assert answer(sync, "Found.", with_context=with_context).question_seq == 1
+    assert said(sync) == ["I am bob.", "Looking.", "Result b.", "Found."]
+
+
+def test_someone_who_waited_behind_an_erased_call_is_answered(sync):
+    ask(sync, "ann")
+    answer(sync, "Looking.", "t")
+    waiting = ask(sync, "bob")
+    sync.forget(author_id="ann", scrub=False)
+    assert answer(sync, "Hello, bob.").question_seq == waiting.seq
+
+
+@pytest.mark.parametrize("erasure", ERASURES)
+def test_a_result_with_no_stored_call_is_kept_after_an_erasure(sync, erasure):
+    ask(sync, "ann")
+    answer(sync, "Looking.", "t")
+    ERASURES[erasure](sync)
+    ask(sync, "bob")
+    sync.add_tool_result("c", "unstored", "Bob lives here.")
+    answer(sync, "Found.")
+    sync.add_tool_result("c", "t", "Ann lives here.")
+    assert said(sync) == ["I am bob.", "Bob lives here.", "Found."]
+
+
+@pytest.mark.parametrize("with_context", [False, True])
+def test_a_late_reply_does_not_cost_the_next_chat_its_answer(sync, with_context):
+    ask(sync, "ann")
+    old = sync.context("c")
+    sync.delete_channel("c")
+    ask(sync, "bob")
+    sync.add_response("c", reply("About Ann.", "t"), context=old)
+    if with_context:
+        sync.add_tool_result("c", "t", "Ann lives here.")
+    answer(sync, "Hello, bob.", with_context=with_context)
+    assert said(sync) == ["I am bob.", "Hello, bob."]
+
+
+def test_a_greeting_is_kept_while_the_deleted_chats_tool_still_runs(sync):
+    ask(sync, "ann")
+    answer(sync, "Looking.", "t")
+    sync.delete_channel("c")
+    sync.add("c", "Welcome.", role="assistant")
+    sync.add_tool_result("c", "t", "Ann lives here.")
+    answer(sync, "About Ann.")
+    assert said(sync) == ["Welcome."]
+
+
+@pytest.mark.parametrize("others", [[], ["bob"]])
+def test_a_late_answer_in_plain_text_is_dropped_too(sync, others):
+    for person in (*others, "ann"):
+        ask(sync, person)
+    sync.forget(author_id="ann", scrub=False)
+    sync.add("c", "About Ann.", role="assistant")
+    assert (said(sync), len(sync.channels())) == (["I am bob."] * len(others), len(others))
+
+
+def test_a_feed_goes_on_after_its_reader_is_forgotten(sync):
+    sync.add("c", "News.", role="assistant")
+    ask(sync, "ann")
+    sync.forget(author_id="ann", scrub=False)
+    sync.add("c", "More news.", role="assistant")
+    assert said(sync) == ["News.", "More news."]
+
+
+def test_a_reply_with_no_context_still_answers_a_question_that_was_just_deleted(sync):
+    ask(sync, "bob")
+    sync.delete("c", ask(sync, "ann"))
+    answer(sync, "About Ann.")
+    assert sync.stats(author_id="ann").turns == 1
+    sync.forget(author_id="ann", scrub=False)
+    assert said(sync) == ["I am bob."]

@@ -15,8 +15,8 @@ CHANGES = {
     "reply": (lambda other, asked: other.add("c", "Hello.", role="assistant"), (3, None)),
     "rewind": (lambda other, asked: other.rewind("c", asked), (2, None)),
     "reset": (lambda other, asked: other.reset("c"), (2, None)),
-    "delete": (lambda other, asked: other.delete("c", asked), (2, None)),
-    "forget": (lambda other, asked: other.forget(author_id=1, scrub=False), (1, None)),
+    "delete": (lambda other, asked: other.delete("c", asked), (2, 1)),
+    "forget": (lambda other, asked: other.forget(author_id=1, scrub=False), (0, None)),
     "delete_channel": (lambda other, asked: other.delete_channel("c"), (1, None)),
 }
 
