@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 from queue import Empty
+from typing import Any
 
 from store import threads
 from store.db.engine import transactions
@@ -69,7 +70,8 @@ class Engine:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.process = os.getpid()
-        self.channel_ids: dict[tuple[str, str], int] = {}
+        # What operations remember of this database. Each connection's `info` has the same dicts.
+        self.hints: dict[str, dict[Any, Any]] = {"channel_ids": {}, "cursors": {}}
         self._lock = threads.Lock()
         self._queue = Queue(backend.groups_channels)
         self._submitted: list[Call] = []  # not yet in the queue
@@ -283,7 +285,7 @@ class _Worker:
 
     def _serve(self, link: Link) -> None:
         self._thread_ids.add(threading.get_native_id())
-        link.conn.info["channel_ids"] = self._engine.channel_ids
+        link.conn.info.update(self._engine.hints)
         while True:
             self._await_next(transactions.run(self._engine.backend, link, self._batch))
             if not (self._batch and link.is_usable()):

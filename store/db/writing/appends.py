@@ -41,7 +41,7 @@ def append_each(
             done = _append_locked(conn, bot, joined, _new_version())
     cursor, stored = done[0], iter(done[1])
     if cursor:
-        cursors.remember(bot, key, cursor)
+        cursors.remember(conn, bot, key, cursor)
     return [[*filter(None, islice(stored, len(batch)))] for batch in batches]
 
 
@@ -66,7 +66,7 @@ def _append_unlocked(
     by_function = conn.dialect.name == "postgresql"
     if by_function and not function.is_usable(conn, batch):
         return None
-    remembered = cursors.take(bot, key)
+    remembered = cursors.take(conn, bot, key)
     for attempt in range(0 if remembered else 1, 2):
         cursor = cursors.read(conn, bot, key) if attempt else remembered
         if cursor is None:

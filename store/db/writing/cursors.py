@@ -34,7 +34,6 @@ _REMEMBERED = 10_000
 _LOOK_BACK = 500
 
 # A version is random, so one table serves all the databases of a process.
-_remembered: dict[tuple[str, str], "ChannelCursor"] = {}
 
 
 class ChannelCursor:
@@ -88,16 +87,22 @@ def of_no_channel() -> ChannelCursor:
     return ChannelCursor(ChannelState(**state))
 
 
-def remember(bot: str, key: str, cursor: ChannelCursor) -> None:
-    if len(_remembered) >= _REMEMBERED:
-        _remembered.clear()
+def remember(conn: Connection, bot: str, key: str, cursor: ChannelCursor) -> None:
+    if len(remembered := _remembered(conn)) >= _REMEMBERED:
+        remembered.clear()
     cursor.calls.keep_only_latest()
-    _remembered[bot, key] = cursor
+    remembered[bot, key] = cursor
 
 
-def take(bot: str, key: str) -> ChannelCursor | None:
+def take(conn: Connection, bot: str, key: str) -> ChannelCursor | None:
     """The remembered cursor. It is forgotten, since a write that fails leaves it half moved."""
-    return _remembered.pop((bot, key), None)
+    return _remembered(conn).pop((bot, key), None)
+
+
+def _remembered(conn: Connection) -> dict[tuple[str, str], ChannelCursor]:
+    """Those of this database. A caller's own connection remembers none."""
+    found: dict[tuple[str, str], ChannelCursor] = conn.info.get("cursors", {})
+    return found
 
 
 def _latest_seq(id: ColumnElement[int], is_wanted: ColumnElement[bool]) -> ColumnElement[int]:

@@ -40,7 +40,7 @@ def play(history, script, *, cold=False):
         what, _, target = word.partition(">")
         ids = {"message_id": f"m{seq}", "reply_to": target and f"m{target}"}
         if cold:
-            cursors.take(history.bot, "c")
+            history.scope.database.read(cursors.take, history.bot, "c").result()
         if what in AUTHORS:
             at = datetime.now(UTC) + timedelta(days=what == "tomorrow")
             history.add("c", word, author_id=AUTHORS[what], at=at, **ids)

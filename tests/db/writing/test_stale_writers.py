@@ -25,9 +25,10 @@ CHANGES = {
 def test_a_change_by_another_process_makes_a_writer_look_again(sync, change):
     make, expected = CHANGES[change]
     asked = sync.add("c", "Hello?", author_id=1)
-    ours = cursors.take(sync.bot, "c")  # another process has a memory of its own
+    # Another process has a memory of its own.
+    ours = sync.scope.database.read(cursors.take, sync.bot, "c").result()
     make(sync, asked)
-    cursors.remember(sync.bot, "c", ours)
+    sync.scope.database.read(cursors.remember, sync.bot, "c", ours).result()
     stored = sync.add("c", "Yes?", role="assistant")
     assert (stored.seq, stored.question_seq) == expected
 
