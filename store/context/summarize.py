@@ -64,7 +64,7 @@ async def update(
     window: Request | int,
     price: Callable[[ModelCall, str], ModelCall],
 ) -> str | None:
-    """Give the summary, once it reaches the window as that stood when this was called.
+    """Give the summary, once it reaches the window.
 
     `window` is the request of the caller's context, or just its `max_tokens`.
     """
@@ -76,7 +76,24 @@ async def update(
     goal = await database.in_order(bot, key).read(_goal, bot, key, window)
     if goal is None:
         return None
-    batch, failures = await database.read(_next_batch, goal), 0
+    text, is_new = await _reach(database, goal, summarizer, price)
+    # The new summary takes room in the window, which may then start later than was foreseen.
+    for _ in range(_ATTEMPTS):
+        later = is_new and await database.read(_goal, bot, key, window)
+        if not later or later.channel_id != goal.channel_id or later.before_seq <= goal.before_seq:
+            break
+        text, is_new = await _reach(database, goal := later, summarizer, price)
+    return text
+
+
+async def _reach(
+    database: Database,
+    goal: _Goal,
+    summarizer: Summarizer,
+    price: Callable[[ModelCall, str], ModelCall],
+) -> tuple[str | None, bool]:
+    """The summary that reaches the goal, and whether this call added to it."""
+    batch, failures, is_new = await database.read(_next_batch, goal), 0, False
     while batch and batch.messages and failures < _ATTEMPTS:
         given = await waiting.in_thread(batch.shown)
         text, call = summary.read_answer(await waiting.call(summarizer, batch.previous, given))
@@ -87,12 +104,12 @@ async def update(
         stored = await database.write(_store, goal, batch, text, count)
         last, batch = batch, await database.read(_next_batch, goal)
         advanced = stored or (batch and batch.after_seq > last.after_seq)
-        failures = 0 if advanced else failures + 1
-    return batch.previous if batch else None
+        failures, is_new = 0 if advanced else failures + 1, is_new or stored
+    return batch.previous if batch else None, is_new
 
 
 def _goal(conn: Connection, bot: str, key: str, window: Request | int) -> _Goal | None:
-    """The summary must reach the start of the next window, whatever its own length turns out to be.
+    """The summary should reach the start of the next window, whatever its own length.
 
     So this also tries a window that has a summary of full size, and room for one more exchange.
     """

@@ -347,3 +347,9 @@ def test_a_real_agent_keeps_its_thread_and_pays_less(shared_data):
     assert all(found.has_newest_whole)
     assert found.largest <= 16_000
     assert max(found.bills()) <= 0.85
+
+
+def test_the_command_shows_short_forms(sync, cli):
+    answer = {"role": "assistant", "content": "SK123."}
+    sync.add_messages("c", [*chat(1)[:1], *step(1, filler(9000)), answer])
+    assert "[Cleared: seq 3," in cli("context", "c").stdout

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from store import SyncHistoryStore, tokens
+from store import SyncHistoryStore
 from tests.support import media, rules, wire
 from tests.support.counting import counted, said
 from tests.support.model_server import anthropic_reply, text, thinking, tool_use
@@ -40,8 +40,11 @@ def words(size):
 
 
 class Bot:
-    def __init__(self, history):
-        self.history, self.channel = history, next(numbers)
+    """Unless it `gives_contexts` to `add_response`, its replies have no fingerprints."""
+
+    def __init__(self, history, gives_contexts):
+        self.history, self.channel, self.gives_contexts = history, "c", gives_contexts
+        self.ratio = 1  # the most that the store may have learnt
         self.signatures = rules.Signatures()
         self.pins, self.summarized = [], set()
         self.last_asked = self.task = None  # the seqs of a question, and of an open run's (or 0)
@@ -54,7 +57,8 @@ class Bot:
         self.signatures.issue(content, context.for_anthropic(), SYSTEM)
         usage = {"input_tokens": round(ratio * counted(context))} if ratio else {}
         response = anthropic_reply(content, **usage)
-        return self.history.add_response(self.channel, response, context=context)
+        given = context if ratio or self.gives_contexts else None
+        return self.history.add_response(self.channel, response, context=given)
 
     def say(self, size, author="Ann"):
         self.last_asked = self.history.add(self.channel, words(size), author=author).seq
@@ -112,8 +116,9 @@ class Bot:
 
     def regenerate(self):
         first = self.context().for_anthropic()
-        self.history.rewind(self.channel, self.reply([text(words(200))], ratio=1.0))
+        self.history.rewind(self.channel, self.reply([text(words(200))], ratio=1.4))
         assert self.context().for_anthropic() == first
+        self.ratio = 1.45
 
     def check(self):
         context = self.context()
@@ -124,36 +129,30 @@ class Bot:
         assert len(shown) + context.dropped == len(log)
         assert {log[-1].seq, *self.pins, *filter(None, [self.task])} <= shown
         request = "\n".join(said(context))
-        if log[-1].tokens + 10 <= ROOM // 2:
+        if (log[-1].tokens + 10) * self.ratio <= ROOM // 2:
             assert log[-1].text in request
         if context.dropped:
             assert context.tokens >= BUDGET / 2
             assert (SUMMARY in request) == bool(self.summarized)
 
 
-@pytest.fixture(scope="module")
-def history():
-    tokens.wait()
-    with SyncHistoryStore(":memory:") as store:
-        yield store
-
-
-def check_history(history, happenings):
-    bot = Bot(history)
-    bot.say(30)
-    for name, *arguments in happenings:
-        getattr(bot, name)(*arguments)
-        bot.check()
+def check_history(happenings, gives_contexts):
+    with SyncHistoryStore(":memory:") as history:
+        bot = Bot(history, gives_contexts)
+        bot.say(30)
+        for name, *arguments in happenings:
+            getattr(bot, name)(*arguments)
+            bot.check()
 
 
 @settings(max_examples=2, phases=NO_SHRINKING)
-@given(st.lists(events, min_size=6, max_size=10))
-def test_every_window_keeps_the_rules(history, happenings):
-    check_history(history, happenings)
+@given(st.lists(events, min_size=6, max_size=10), st.booleans())
+def test_every_window_keeps_the_rules(happenings, gives_contexts):
+    check_history(happenings, gives_contexts)
 
 
 @pytest.mark.slow
 @settings(max_examples=20, phases=NO_SHRINKING)
-@given(st.lists(events, min_size=10, max_size=25))
-def test_longer_histories_keep_them_too(history, happenings):
-    check_history(history, happenings)
+@given(st.lists(events, min_size=10, max_size=25), st.booleans())
+def test_longer_histories_keep_them_too(happenings, gives_contexts):
+    check_history(happenings, gives_contexts)

@@ -362,3 +362,24 @@ async def test_a_real_llama_server_takes_a_group_chat_with_a_note(
             for mode in "async", "streamed":
                 assert await bot.ask("c", "A story?", mode) == llama.STORY
     assert sql("select provider, output_tokens from history_usage") == [("llama.cpp", 11)] * 2
+
+
+@one_database
+@each_api
+async def test_a_long_run_keeps_its_task_and_calls_and_clears_old_results(
+    framework, api, history, server
+):
+    def look(city: str) -> str:
+        """Look at the sky."""
+        return f"Rain in {city}" + " drop" * 700
+
+    cities = [f"Town{number}" for number in range(6)]
+    calls = [reply(api, f"Trying {city}.", *lookups(city)) for city in cities]
+    server.script(*calls, reply(api, "Wet."))
+    async with agent(framework, history, api, server.url, tools=[look], max_tokens=2000) as bot:
+        assert await bot.ask("c", "Find a dry town.") == "Wet."
+    last = json.dumps(server.requests[-1])
+    assert all(words in last for words in ["Find a dry town.", *(f"Trying {c}" for c in cities)])
+    assert "[Cleared: seq 3," in last
+    assert look("Town5") in last
+    assert last.count(" drop") < 2000

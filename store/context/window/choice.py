@@ -179,7 +179,11 @@ class _Choice:
             start = next((i for i in fitting if needs.tokens(i) <= room), end)
             if start < end and needs.short_tokens(start) >= half:
                 return start
-        start = next((i for i in range(first, end) if needs.short_tokens(i) <= room), end)
+        for with_question in (True, False):  # a long question must not take its answers with it
+            needs.with_question = with_question
+            start = next((i for i in range(first, end) if needs.short_tokens(i) <= room), end)
+            if needs.short_tokens(start) >= half:
+                break
         if start == self._stretch.first and not self._stretch.complete:
             raise StretchTooShortError
         return start

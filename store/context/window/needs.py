@@ -19,6 +19,7 @@ class Needs:
         self, steps: list[Step], short: list[Step], allotment: Allotment, budget: Budget
     ) -> None:
         self.steps, self.short, self._required = steps, short, allotment.required
+        self.with_question = True  # whether a window that starts in mid-exchange shows it
         self._kept_whole = int(budget.room * _LATEST_RESULTS)
         self._sizes = [0, *accumulate([step.tokens for step in short])]
         self._savings = [0] * len(self._sizes)
@@ -59,7 +60,7 @@ class Needs:
     def before(self, start: int) -> set[int]:
         """The required steps, and the question of an exchange that starts before the window."""
         found = {index for index in self._required if index < start}
-        if start < len(self.steps) and self.steps[start].role != "user":
+        if self.with_question and start < len(self.steps) and self.steps[start].role != "user":
             asked = bisect_left(self._questions, start)
             found.update(self._questions[asked - 1 : asked])
         return found

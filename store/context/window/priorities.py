@@ -7,7 +7,7 @@ from typing import NamedTuple
 from store import sizes
 from store.context.budget import Budget
 from store.context.steps import Step
-from store.context.window import forms
+from store.context.window import forms, thinking
 from store.context.window.cuts import LEAST, cut_text, fair_share
 from store.providers.parts import attachments_in
 
@@ -92,9 +92,12 @@ class Priorities:
         pins = self._pins[max(len(self._pins) - max(left // _SMALLEST_STEP, 1), 0) :]
         found = {self.newest: newest}
         for group in (pins, self._asked, self._recent):
-            limit = fair_share([self._steps[index].tokens for index in group], max(left, room // 4))
-            for index in group:
-                found[index] = forms.fitted(self._steps[index], limit)
+            steps = [
+                thinking.left_out(self._steps[i]) if i in pins else self._steps[i] for i in group
+            ]
+            limit = fair_share([step.tokens for step in steps], max(left, room // 4))
+            for index, step in zip(group, steps, strict=True):
+                found[index] = forms.fitted(step, limit)
                 left -= found[index].tokens
         lead = NOTICE
         if summary:

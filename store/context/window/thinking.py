@@ -10,6 +10,15 @@ from store.providers.parts import essentials, is_prefix_bound
 _MOST_CHECKS = 32
 
 
+def left_out(step: Step) -> Step:
+    if not _thinks(step):
+        return step
+    parts = essentials(step.parts)
+    return replace(
+        step, parts=parts, tokens=step.tokens - sizes.total(step.parts) + sizes.total(parts)
+    )
+
+
 def without_gaps(wholes: Sequence[Step], shown: list[Step]) -> list[Step]:
     """If a step has lost its thinking, so do all before it: models refuse thinking with a gap."""
     lost = False
@@ -20,9 +29,7 @@ def without_gaps(wholes: Sequence[Step], shown: list[Step]) -> list[Step]:
         if not _thinks(form):
             lost = True
         elif lost or form.pinned:  # what followed a pin may be short, or dropped
-            parts = essentials(form.parts)
-            saved = sizes.total(form.parts) - sizes.total(parts)
-            shown[index], lost = replace(form, parts=parts, tokens=form.tokens - saved), True
+            shown[index], lost = left_out(form), True
     return shown
 
 
