@@ -55,6 +55,14 @@ class _Parser(MarkdownIt):
         return url  # it is shown too, and a browser encodes it by itself
 
 
+def _keep_backslashes(state: StateCore) -> None:
+    """They are more often part of a path or a formula than an escape."""
+    for block in state.tokens:
+        for token in block.children or []:
+            if token.info == "escape":
+                token.content = token.markup
+
+
 def _keep_signs(state: StateCore) -> None:
     """`2*3*4` is arithmetic and `__init__` is a name, so neither is emphasis."""
     for block in state.tokens:
@@ -120,6 +128,7 @@ def _cell(self: RendererHTML, tokens: Tokens, place: int, *rest: Any) -> str:
 
 _parser = _Parser("js-default", {"html": False, "breaks": True, "maxNesting": 20})
 _parser.disable(["reference", "entity"])  # `[1]: https://...` and `&copy;` stay as written
+_parser.core.ruler.before("text_join", "keep_backslashes", _keep_backslashes)
 _parser.core.ruler.push("keep_signs", _keep_signs)
 _parser.add_render_rule("text", _text)
 _parser.add_render_rule("code_inline", _inline_code)

@@ -112,6 +112,16 @@ def test_a_row_has_the_latest_words_that_are_left_and_their_time(sync, address, 
     assert re.search(r"\*line 7\* \d+ messages 7 Mar 2026", words(address()))
 
 
+@pytest.mark.parametrize("verb", ["delete", "forget"])
+def test_a_conversation_moves_down_when_its_latest_message_is_erased(sync, address, verb):
+    for key, day, author in [("a", 1, 1), ("b", 2, 1), ("a", 3, 2)]:
+        last = sync.add(key, "Hi", author_id=author, at=datetime(2026, 3, day, tzinfo=UTC))
+    assert listed(address()) == ["a", "b"]
+    sync.delete("a", last) if verb == "delete" else sync.forget(author_id=2)
+    assert listed(address()) == ["b", "a"]
+    assert [each.channel for each in sync.channels(newest_first=True)] == ["b", "a"]
+
+
 def test_a_row_has_a_short_title_each_person_once_and_no_rewound_words(sync, address):
     sync.set_channel("c", title="Bees and " * 1000)
     for name in ("Annie", "Ann", None):

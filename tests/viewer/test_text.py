@@ -39,6 +39,7 @@ def test_what_people_typed_is_shown_as_they_typed_it(sync, address):
     [
         ("**A** 2*3*4 in __init__.py", "A 2*3*4 in __init__.py"),
         ("1984.", "1984."),
+        (r"\\server\share\*.txt \(x\)", r"\\server\share\*.txt \(x\)"),
         ("1. one\n1. two\n5. five", "1. one 1. two 5. five"),
         ("```see the log\nline\n```", "see the log line"),
         ('[docs](https://x.test/é "Title")', "docs (https://x.test/é Title)"),

@@ -162,9 +162,22 @@ def test_a_reply_leads_to_the_messages_that_its_request_held(sync, address, pin)
     page = address("/conversation", channel="c")
     assert f"{context.dropped} left out about {context.tokens} tokens system prompt" in words(page)
     assert ("#2 pinned" in words(page)) == pin
+    unbroken = [message.seq for message in context.messages if message.seq != 2]
+    assert f"held #{unbroken[0]} to #14 {'and #2 ' * pin}{context.dropped} left" in words(page)
     [request] = links(page, "Its request held")
     held = re.findall(r'id="m(\d+)" class="[^"]*is-held', get(request).text)
     assert [*map(int, held)] == [message.seq for message in context.messages]
+
+
+def test_a_replaced_reply_did_not_see_those_that_were_replaced_before_it(sync, address):
+    for _ in range(2):
+        sync.add("c", "A question")
+        context = sync.context("c")
+        bad = sync.add_response("c", reply("small", "Bad"), context=context)
+        sync.add_response("c", reply("small", "Good"), context=sync.context("c", regenerate=bad))
+    page = get(address("/conversation", channel="c", request=bad.seq)).text
+    held = re.findall(r'id="m(\d+)" class="[^"]*is-held', page)
+    assert [*map(int, held)] == [message.seq for message in context.messages] == [1, 3, 4]
 
 
 def test_usage_that_the_store_counted_is_marked(sync, sql, address):

@@ -5,33 +5,30 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Row, select
 
 from store.db.analytics import transcripts
-from store.db.analytics.transcripts import TranscriptEntry
-from store.db.rows import turns
+from store.db.analytics.transcripts import HeldMessages, TranscriptEntry
+from store.db.rows import messages
 
 
 class PastRequest(NamedTuple):
-    """It held every message from `start` to `last`, and the `earlier` ones, such as pins."""
+    """`last_spared` is the last message up to the reply that no rewind has hidden."""
 
     reply: TranscriptEntry
-    first: int
-    start: int
-    last: int
-    earlier: list[str]
+    held: HeldMessages
+    last_spared: int
 
     def holds(self, entry: TranscriptEntry) -> bool:
         seq = entry.message.seq
-        # A rewind hides all later messages too. So if it spared the reply, it came before it.
-        if entry.hidden_by == "rewind" and self.reply.hidden_by != "rewind":
+        # A rewind hides all later messages too. So if it spared one, it came before the reply.
+        if entry.hidden_by == "rewind" and seq < self.last_spared:
             return False
-        return self.start <= seq <= self.last or str(seq) in self.earlier
+        return self.held.start <= seq <= self.held.last or seq in self.held.earlier
 
 
 def of_reply(conn: Connection, channel: Row[Any], seq: int) -> PastRequest | None:
     """None if the reply is gone, or was stored without its context."""
     reply = transcripts.whole(conn, channel, seq)
-    if reply is None or (first := reply.call.first_seq) is None:
+    if reply is None or reply.call.held is None:
         return None
-    its_call = select(turns.c.start_seq, turns.c.earlier_seqs).filter_by(channel_id=channel.id)
-    start, earlier = conn.execute(its_call.filter_by(seq=seq)).one()
-    last = reply.call.last_seq or seq - 1
-    return PastRequest(reply, first, max(start or first, first), last, (earlier or "").split(","))
+    spared = select(messages.c.seq).filter_by(channel_id=channel.id, rewound=None)
+    spared = spared.where(messages.c.seq <= seq).order_by(messages.c.seq.desc()).limit(1)
+    return PastRequest(reply, reply.call.held, conn.scalar(spared) or 0)

@@ -17,23 +17,32 @@ PAGE = 50
 _LEAD_IN = 10  # messages before the one that a link leads to
 _REACH = 50  # a page grows by at most this many messages, to keep calls and results together
 
-_CALL_COLUMNS = ("label", "latency_ms", "first_seq", "dropped", "context_tokens", "system_digest")
+_CALL_COLUMNS = ("label", "latency_ms", "dropped", "context_tokens", "system_digest", "summary_seq")
+_HELD_COLUMNS = ("first_seq", "start_seq", "earlier_seqs")
 _WITH_DETAILS = MESSAGES.add_columns(
     *(messages.c[name].label(f"its_{name}") for name in ("rewound", "pinned", "after_seq")),
-    *(turns.c[name].label(f"its_{name}") for name in _CALL_COLUMNS),
+    *(turns.c[name].label(f"its_{name}") for name in _CALL_COLUMNS + _HELD_COLUMNS),
 )
 
 
+class HeldMessages(NamedTuple):
+    """A request held the visible messages from `start` to `last`, and `earlier` ones, like pins."""
+
+    start: int
+    last: int
+    earlier: list[int]
+
+
 class CallDetails(NamedTuple):
-    """What `Usage` leaves out. The request held the messages from `first_seq` to `last_seq`."""
+    """What `Usage` leaves out. `held` is None if the reply was stored without its context."""
 
     label: str | None
     latency_ms: int | None
-    first_seq: int | None
     dropped: int | None
     context_tokens: int | None
     system_digest: str | None
-    last_seq: int | None
+    summary_seq: int | None
+    held: HeldMessages | None
 
 
 class TranscriptEntry(NamedTuple):
@@ -149,7 +158,17 @@ def _entry(channel: Row[Any], row: Row[Any], message: Message) -> TranscriptEntr
         providers.parts_of(message.content, message.format),
         hidden_by(row.its_rewound, message.seq, channel.reset_seq),
         bool(row.its_pinned),
-        CallDetails(**call, last_seq=row.its_after_seq),
+        CallDetails(**call, held=_held(row)),
+    )
+
+
+def _held(row: Row[Any]) -> HeldMessages | None:
+    if row.its_first_seq is None:
+        return None
+    return HeldMessages(
+        start=max(row.its_start_seq or 0, row.its_first_seq),
+        last=row.its_after_seq or row.seq - 1,
+        earlier=[int(seq) for seq in (row.its_earlier_seqs or "").split(",") if seq.isdecimal()],
     )
 
 

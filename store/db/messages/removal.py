@@ -9,7 +9,17 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, Row, Text, bindparam, select
+from sqlalchemy import (
+    Connection,
+    Integer,
+    Row,
+    Text,
+    bindparam,
+    exists,
+    func,
+    literal_column,
+    select,
+)
 
 from store.db.directory import ChannelState
 from store.db.engine.statements import Statement
@@ -47,6 +57,21 @@ _NOTE_PAST_AUTHOR = Statement(
     .where(channels.c.id == bindparam("channel"))
     .values(past_author_id=bindparam("person"))
 )
+_IN_CHANNEL = messages.c.channel_id == bindparam("channel")
+_LAST_TIME = (
+    select(func.coalesce(messages.c.sent_at, messages.c.stored_at))
+    .where(_IN_CHANNEL)
+    .order_by(messages.c.seq.desc())
+    .limit(literal_column("1", Integer))
+    .scalar_subquery()
+)
+# A channel that has lost its end was last active at the message that now ends it.
+_TURN_BACK_ACTIVITY = Statement(
+    channels.update()
+    .where(channels.c.id == bindparam("channel"), channels.c.active_at > _LAST_TIME)
+    .where(~exists().where(_IN_CHANNEL, messages.c.seq > bindparam("at")))
+    .values(active_at=_LAST_TIME)
+)
 
 
 def remove_seqs(conn: Connection, channel: ChannelState, seqs: Iterable[int]) -> None:
@@ -70,6 +95,8 @@ def remove(conn: Connection, locked: Iterable[ChannelState], going: Sequence[Row
     facts.remove_with_messages(conn, [(row.channel_id, row.seq) for row in going])
     _DETACH_TURN.run_many(conn, places)
     _DELETE.run_many(conn, places)
+    ends = [{"channel": c.id, "at": max(r.seq for r in rows)} for c, rows in by_channel.items()]
+    _TURN_BACK_ACTIVITY.run_many(conn, ends)
     media.release(conn, going)
     _note_authors(conn, by_id, going)
     summaries.withdraw_many(
