@@ -294,6 +294,8 @@ class TurnRow(Model):
     __table_args__ = (
         Index("history_turns_by_message", "channel_id", "seq", unique=True),
         Index("history_turns_by_day", "day", "channel_id"),
+        # Finds a bot that has model calls and no channel left.
+        _partial_index("history_turns_detached", "bot", where="seq IS NULL"),
         _partial_index(
             "history_turns_by_guild", "guild_id", "channel_id", where="guild_id IS NOT NULL"
         ),

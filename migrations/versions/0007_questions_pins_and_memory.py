@@ -36,6 +36,7 @@ def upgrade() -> None:
     index_user_messages()
     add_call_details()
     add_guilds_of_calls()
+    add_index_of_detached_calls()
     link_old_replies()
     add_facts()
     add_vectors()
@@ -50,6 +51,7 @@ def downgrade() -> None:
     expect_search_version(1)
     drop_vectors()
     drop_facts()
+    op.drop_index("history_turns_detached", "history_turns")
     drop_guilds_of_calls()
     drop_call_details()
     op.drop_index("history_messages_user", "history_messages")
@@ -189,6 +191,17 @@ def add_guilds_of_calls() -> None:
 def drop_guilds_of_calls() -> None:
     op.drop_index("history_turns_by_guild", "history_turns")
     op.drop_column("history_turns", "guild_id")
+
+
+def add_index_of_detached_calls() -> None:
+    has_no_message = sa.text("seq IS NULL")
+    op.create_index(
+        "history_turns_detached",
+        "history_turns",
+        ["bot"],
+        sqlite_where=has_no_message,
+        postgresql_where=has_no_message,
+    )
 
 
 def add_facts() -> None:

@@ -238,6 +238,19 @@ def test_usage_adds_up_by_model_and_person(other_bot, address):
     assert "Model calls 1 " in words(address("/usage", **{"from": "2026-03-03"}))
 
 
+def test_a_bot_with_no_conversation_left_is_offered_and_counted(known, url, address):
+    with SyncHistoryStore(url, bot="emptied") as history:
+        history.add_response("c", reply("small", "Hi", 10, output=1))
+        history.delete_channel("c")
+    with SyncHistoryStore(url, bot="new") as history:
+        history.remember(7, "Likes tea")
+    page = address("/usage", days="all")
+    assert "All bots default emptied new" in words(page)
+    assert "Model calls 6" in words(page)
+    assert "in deleted conversations: 1 model call" in words(address(bot="emptied"))
+    assert "Likes tea" in words(address("/facts"))
+
+
 def test_a_span_ends_today_and_survives_the_choice_of_a_bot(other_bot, address):
     with on("2026-03-08T12:00Z"):
         form = get(address("/usage", days=7)).text.partition('class="filters"')[2]

@@ -10,6 +10,7 @@ from sqlalchemy import (
     Connection,
     Row,
     Select,
+    bindparam,
     func,
     or_,
     select,
@@ -22,7 +23,7 @@ from store.db.analytics import spending
 from store.db.analytics.selection import Selection
 from store.db.analytics.spending import Spending
 from store.db.analytics.views import log, usage
-from store.db.rows import channels, messages, turns
+from store.db.rows import channels, facts, messages, turns
 
 Order = Literal["newest", "oldest", "longest", "dearest", "tokens", "title"]
 
@@ -33,6 +34,14 @@ _QUICK_TO_ADD = 10_000  # model calls
 _FIRST, _LAST = 3, 12  # the people shown are those who wrote a channel's first and last messages
 _FEW_BOTS = 50
 _EXCERPT = 200
+
+_NEXT_BOTS = union_all(
+    *(
+        select(func.min(table.c.bot).label("bot")).where(table.c.bot > bindparam("after"), *only)
+        for table, *only in ([channels], [turns, turns.c.seq.is_(None)], [facts])
+    )
+).subquery()
+_NEXT_BOT = select(func.min(_NEXT_BOTS.c.bot))
 
 
 class ConversationTotals(NamedTuple):
@@ -60,10 +69,12 @@ class ListedConversation:
 
 
 def bots(conn: Connection) -> list[str]:
-    """One step in the index for each bot, where DISTINCT would read every channel."""
+    """Those that have a channel, a model call or a fact.
+
+    It takes one step in the indexes for each bot, where DISTINCT would read every row.
+    """
     found: list[str] = []
-    following = select(func.min(channels.c.bot))
-    while bot := conn.scalar(following.where(channels.c.bot > (found[-1] if found else ""))):
+    while bot := conn.scalar(_NEXT_BOT, {"after": found[-1] if found else ""}):
         found.append(bot)
     return sorted(found)
 
