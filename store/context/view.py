@@ -18,6 +18,7 @@ from store.providers import usage
 from store.providers.anthropic.render import AnthropicMessage
 from store.providers.bedrock.render import BedrockMessage
 from store.providers.entries import UNCHANGED, Entry, text_entry
+from store.providers.frameworks.messages import FrameworkMessage, messages_for
 from store.providers.gemini.render import GeminiContent
 from store.providers.gemini_interactions.render import InteractionStep
 from store.providers.media import fitting, room
@@ -202,6 +203,24 @@ def unmerged_items(context: Context) -> list[Any]:
     """As `for_responses`, for a framework that expects its own items back one by one."""
     plan = context._plan
     return providers.render("responses", plan.entries(), plan.target()._replace(keeps_turns=True))
+
+
+def for_framework(
+    context: Context, framework: str, api: str, unseen: object = None
+) -> tuple[Context, list[FrameworkMessage]]:
+    """The context to store the reply with, and its messages for a framework that calls `api`.
+
+    Some thinking is valid only after the very request that it answered, and each framework
+    words a request in its own way. So the framework counts as part of the system prompt, and so
+    does `unseen`: whatever else it adds to the request, as JSON values.
+    """
+    system = {
+        "type": "text",
+        "text": providers.system_text(context.system),
+        "via": [framework, unseen],
+    }
+    plan = replace(context._plan, system=[system])
+    return replace(context, _plan=plan), messages_for(framework, api, plan.entries(), plan.target())
 
 
 def model_of(context: object) -> str | None:

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from store import providers
-from store.context.frameworks import for_framework
+from store.context.view import for_framework
 from store.db.engine import waiting
 from store.errors import InvalidInputError, MissingExtraError
 from store.integrations.run_steps import RunStep

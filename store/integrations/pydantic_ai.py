@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from store import inputs, providers
-from store.context.frameworks import for_framework
+from store.context.view import for_framework
 from store.errors import MissingExtraError
 from store.integrations.run_steps import RunStep
 from store.integrations.runs import MARK, IdOption, RunCall, RunChannel, RunSettings
