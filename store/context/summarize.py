@@ -79,7 +79,7 @@ async def update(
     text, is_new = await _reach(database, goal, summarizer, price)
     # The new summary takes room in the window, which may then start later than was foreseen.
     for _ in range(_ATTEMPTS):
-        later = is_new and await database.read(_goal, bot, key, window)
+        later = await database.read(_goal, bot, key, window) if is_new else None
         if not later or later.channel_id != goal.channel_id or later.before_seq <= goal.before_seq:
             break
         text, is_new = await _reach(database, goal := later, summarizer, price)
