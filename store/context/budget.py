@@ -47,6 +47,15 @@ class Budget:
         return self.total - self.fixed
 
     @property
+    def room_without_ratio(self) -> int:
+        return self.max_tokens - self.fixed
+
+    @property
+    def kept_whole(self) -> int:
+        """The room that is kept for the latest results. Past that, old steps are dropped."""
+        return self.room // 5
+
+    @property
     def summary_share(self) -> int:
         return self.room // 4
 
@@ -61,15 +70,16 @@ class Budget:
 
     def too_small(self, calls: int = 0) -> BudgetError:
         """The error for a newest step that makes this many calls, and does not fit."""
-        if calls > 1 and calls * 2 * sizes.TOOL_TOKENS > self.room / 2 > 0:
+        room = self.room_without_ratio
+        if calls > 1 and calls * 2 * sizes.TOOL_TOKENS > room / 2 > 0:
             return BudgetError(
                 f"The latest reply made {calls} parallel tool calls, and they do not fit with "
-                f"their results, even shortened: the budget leaves {self.room} tokens for "
+                f"their results, even shortened: the budget leaves {room} tokens for "
                 "messages. Raise max_tokens, or let the model make fewer calls at once."
             )
         note = f" and the note {self.note}" if self.note else ""
         return BudgetError(
-            f"The newest message does not fit, even shortened: of a budget of {self.total} tokens, "
-            f"the system prompt and tools take {self.fixed - self.note}{note}. "
+            f"The newest message does not fit, even shortened: of a budget of {self.max_tokens} "
+            f"tokens, the system prompt and tools take {self.fixed - self.note}{note}. "
             "Raise max_tokens, or shorten those."
         )

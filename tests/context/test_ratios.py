@@ -4,8 +4,10 @@ import random
 
 import pytest
 
+from store import tokens
 from store.context import ratios
-from tests.support.exchanges import chat
+from tests.support.counting import said
+from tests.support.exchanges import chat, reply
 from tests.support.model_server import CLAUDE, anthropic_reply
 
 
@@ -154,3 +156,17 @@ async def test_a_request_that_a_ratio_takes_over_the_budget_has_its_true_size(hi
     needed = (await history.context("c", **options)).tokens
     spoil(sql, 64, 4)
     assert (await history.context("c", max_tokens=needed, **options)).tokens > needed
+
+
+async def test_only_the_smallest_request_passes_the_budget(history, sql):
+    await history.add_messages("c", chat(20))
+    await history.add("c", "Read these.")
+    ids = [f"t{number}" for number in range(24)]
+    await history.add_response("c", reply("Looking.", *ids))
+    for id in ids:
+        await history.add_tool_result("c", id, "word " * 500)
+    spoil(sql, 1024, 2)
+    context = await history.context("c", max_tokens=2000, model=CLAUDE)
+    assert context.tokens > 2000
+    assert context.dropped == 40
+    assert max(map(tokens.count, said(context))) <= 16

@@ -64,13 +64,7 @@ class _Limits(NamedTuple):
 
 
 def choose(stretch: Stretch, budget: Budget, summary: str | None = None) -> Window:
-    try:
-        return _Choice(stretch, budget, summary).window()
-    except BudgetError:
-        if budget.ratio == 1:
-            raise
-    # A ratio is an estimate, and never the reason that there is no request.
-    return choose(stretch, replace(budget, total=budget.max_tokens, ratio=1.0), summary)
+    return _Choice(stretch, budget, summary).window()
 
 
 class _Choice:
@@ -104,7 +98,7 @@ class _Choice:
 
     def _window(self, steps: list[Step]) -> Window:
         budget = self._budget
-        if budget.room < 0:
+        if budget.room_without_ratio < 0:
             raise budget.too_small()
         if self._may_show_all(steps):
             window = self._finished(steps, None, 0)
@@ -124,6 +118,9 @@ class _Choice:
                 room -= excess
             if window.tokens <= budget.room:
                 return window
+        # This is the smallest. A ratio is an estimate, and never the reason for having no request.
+        if window.tokens <= budget.room_without_ratio:
+            return window
         raise budget.too_small(len(steps[priorities.newest].results))
 
     def _may_show_all(self, steps: list[Step]) -> bool:

@@ -61,7 +61,7 @@ def short(step: Step, limit: int, call_limit: int) -> Step:
     for result, origin in zip(step.results, step.origins, strict=True):
         if origin.tokens > _SMALL_RESULT:
             note = cleared_note(origin)
-            results.append(ResultPart(result.id, (TextPart(note),), result.is_error))
+            results.append(_noted(result, note))
             size += _RESULT_FRAMING + tokens.count(note)
         else:
             results.append(result)
@@ -88,6 +88,23 @@ def fitted(step: Step, limit: int, spared_seq: int | None = None) -> Step:
     return form if form.tokens < step.tokens else step
 
 
+def pinned_results_only(step: Step) -> Step:
+    """Where results are pinned and their reply is not, those of its other calls become notes."""
+    pinned = {message.seq for message in step.messages if message.pinned}
+    if step.seq in pinned:
+        return step
+    results, origins, size = list(step.results), list(step.origins), step.tokens
+    for index, origin in enumerate(step.origins):
+        if origin.seq not in pinned and origin.tokens > _SMALL_RESULT:
+            note = cleared_note(origin)
+            results[index] = _noted(results[index], note)
+            origins[index] = origin._replace(tokens=tokens.count(note))
+            size -= origin.tokens - origins[index].tokens
+    if size == step.tokens:
+        return step
+    return replace(step, results=results, origins=origins, tokens=size)
+
+
 def without_tagged_reasoning(reply: Step) -> Step:
     """A finished reply without the `<think>` text that it starts with."""
     for index, part in enumerate(reply.parts):
@@ -101,6 +118,10 @@ def without_tagged_reasoning(reply: Step) -> Step:
                 return replace(reply, parts=parts, tokens=reply.tokens - saved)
             return replace(reply, parts=parts).recounted()
     return reply
+
+
+def _noted(result: ResultPart, note: str) -> ResultPart:
+    return ResultPart(result.id, (TextPart(note),), result.is_error)
 
 
 def _is_wording(part: Part) -> bool:

@@ -8,9 +8,6 @@ from store.context.budget import Budget
 from store.context.steps import Step
 from store.context.window.priorities import Allotment
 
-# The share of the room that is kept for the latest results. Past that, old steps are dropped.
-_LATEST_RESULTS = 1 / 5
-
 
 class Needs:
     """`short` has the form of each of the `steps` that is shown unless there is room for more."""
@@ -20,7 +17,7 @@ class Needs:
     ) -> None:
         self.steps, self.short, self._required = steps, short, allotment.required
         self.with_question = True  # whether a window that starts in mid-exchange shows it
-        self._kept_whole = int(budget.room * _LATEST_RESULTS)
+        self._kept_whole = budget.kept_whole
         self._sizes = [0, *accumulate([step.tokens for step in short])]
         self._savings = [0] * len(self._sizes)
         if short != steps:

@@ -1,21 +1,21 @@
 """The steps that matter whatever their age, and how much of the room each may take."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from store import sizes
 from store.context.budget import Budget
 from store.context.steps import Step
 from store.context.window import forms, thinking
-from store.context.window.cuts import LEAST, cut_text, fair_share
-from store.providers.parts import attachments_in
+from store.context.window.cuts import LEAST, count_up_to, cut_text, fair_share
+from store.providers.parts import attachments_in, words
 
 NOTICE = "[Earlier history has been truncated.]"
 _SUMMARY_HEADING = "[A summary of the earlier conversation]"
 _SMALLEST_SUMMARY = 32
 _SMALLEST_STEP = LEAST + sizes.MESSAGE_TOKENS
-# A long paste or an image among this many latest steps is probably still being talked about.
+# A long paste, an image or a long answer among this many latest steps is probably still in use.
 _RECENT = 6
 
 
@@ -38,7 +38,9 @@ class Priorities:
         backwards = range(len(steps) - 1, -1, -1)
         reply = next((index for index in backwards if steps[index].role == "assistant"), None)
         self._open_call = reply if reply is not None and steps[reply].results else None
-        self._pins = [index for index in pins if index != self.newest]
+        answers = (i for i in backwards[:_RECENT] if _is_answer(steps[i]))
+        self._last_answer = next(answers, None)
+        self._pins = {index: self._pin(index) for index in pins if index != self.newest}
         self._asked = sorted(self._questions() - {self.newest, *pins})
         taken = {self.newest, *pins, *self._asked}
         self._recent = [i for i in backwards[:_RECENT] if i not in taken and self._is_in_use(i)]
@@ -56,11 +58,32 @@ class Priorities:
             found.update(index for index, step in enumerate(steps) if step.seq == task)
         return found
 
+    def _pin(self, index: int) -> Step:
+        step = thinking.left_out(self._steps[index])
+        return step if index == self._open_call else forms.pinned_results_only(step)
+
+    def _latest_pins(self, room: int) -> dict[int, Step]:
+        """As many as `room` holds once they are cut, and at least one."""
+        latest = list(reversed(self._pins.items()))
+        totals = accumulate(min(step.tokens, _SMALLEST_STEP) for _, step in latest)
+        return dict(latest[: max(sum(total <= room for total in totals), 1)])
+
     def _is_in_use(self, index: int) -> bool:
         step = self._steps[index]
+        if index == self._last_answer:  # a shorter one fits the room that is kept for the latest
+            long = max(self._long, self._budget.kept_whole)
+            return step.tokens > long and count_up_to(words(step.parts), long) > long
         if step.role != "user":
             return index == self._open_call  # someone spoke before the model saw its results
         return step.tokens > self._long or _has_attachments(step)
+
+    def _last_exchange(self) -> range:
+        """A long answer or its long question, and the message that follows: "Translate that"."""
+        end, answer = len(self._steps), self._last_answer
+        if answer is None or any(step.role != "user" for step in self._steps[answer + 1 :]):
+            return range(0)
+        first = next((i for i in (answer - 1, answer) if i >= 0 and self._is_in_use(i)), end)
+        return range(first if end - first <= (self._budget.max_messages or end) else end, end)
 
     def allotments(self, summary: str | None) -> Iterator[Allotment]:
         """Ever smaller ones. The newest step shrinks last, after the summary has gone."""
@@ -70,6 +93,11 @@ class Priorities:
             newest.role == "user" or _has_attachments(newest)
         ):
             yield self._allot(room, newest, summary)
+        whole = {index: self._steps[index] for index in self._last_exchange()}
+        if whole and sum(step.tokens for step in whole.values()) <= room * 3 // 4:
+            usual = self._allot(room, forms.fitted(newest, room // 2), summary)
+            if any(usual.forms.get(index, step) is not step for index, step in whole.items()):
+                yield Allotment(usual.lead, usual.required | {*whole}, usual.forms | whole)
         size = newest.messages[-1].tokens + sizes.MESSAGE_TOKENS
         if size <= room // 2 and len(newest.messages) > 1:
             form = forms.fitted(newest, max(room // 2, size + room // 8), self._newest_seq)
@@ -81,22 +109,23 @@ class Priorities:
             share = share * 3 // 4
         limit = room
         while True:
-            yield self._allot(0, forms.fitted(newest, limit) if limit < form.tokens else form, None)
+            cut = forms.fitted(newest, limit) if limit < form.tokens else form
+            yield (smallest := self._allot(0, cut, None))
             if limit <= LEAST:
-                return
+                break
             limit = limit * 3 // 4
+        # Even one pin may be too much, such as a reply with many calls.
+        yield smallest._replace(required={self.newest, *self._asked})
 
     def _allot(self, room: int, newest: Step, summary: str | None) -> Allotment:
         """Pins have half of `room`. The others have what the pins leave of that, or a quarter."""
         left = room // 2
-        pins = self._pins[max(len(self._pins) - max(left // _SMALLEST_STEP, 1), 0) :]
+        pins = self._latest_pins(left)
         found = {self.newest: newest}
-        for group in (pins, self._asked, self._recent):
-            steps = [
-                thinking.left_out(self._steps[i]) if i in pins else self._steps[i] for i in group
-            ]
-            limit = fair_share([step.tokens for step in steps], max(left, room // 4))
-            for index, step in zip(group, steps, strict=True):
+        others = [{i: self._steps[i] for i in group} for group in (self._asked, self._recent)]
+        for group in (pins, *others):
+            limit = fair_share([step.tokens for step in group.values()], max(left, room // 4))
+            for index, step in group.items():
                 found[index] = forms.fitted(step, limit)
                 left -= found[index].tokens
         lead = NOTICE
@@ -104,6 +133,10 @@ class Priorities:
             limit = max(min(room // 4, self._budget.summary_share), _SMALLEST_SUMMARY)
             lead = f"{_SUMMARY_HEADING}\n{cut_text(summary, max(limit - 10, LEAST))}"
         return Allotment(lead, {self.newest, *pins, *self._asked}, found)
+
+
+def _is_answer(step: Step) -> bool:
+    return step.role == "assistant" and not step.results
 
 
 def _has_attachments(step: Step) -> bool:
