@@ -45,6 +45,9 @@ class Reader:
             side=max(4 * request.max_tokens, request.max_chars or 0),
         )
         self._read()
+        # Hidden messages may fill the reach, and the budget depends on the newest visible one.
+        while (page := self.page) and page.earlier and not _has_newest(page):
+            self._read_further()
 
     def window(self, request: Request, budget: Budget, summary: str | None) -> Window:
         """Choose a window, and read more for as long as that turns out to need more."""
@@ -52,15 +55,16 @@ class Reader:
             try:
                 chosen = choice.choose(self._stretch(request, budget), budget, summary)
             except StretchTooShortError:
-                size, count = self._reach.tokens, self._reach.messages
-                self._reach = self._reach._replace(
-                    tokens=size * _FURTHER, messages=count * _FURTHER
-                )
-                self._read()
+                self._read_further()
                 continue
             if not (lacking := self._unread and self._unread_in(chosen)):
                 return chosen
             self._add(lacking)
+
+    def _read_further(self) -> None:
+        size, count = self._reach.tokens, self._reach.messages
+        self._reach = self._reach._replace(tokens=size * _FURTHER, messages=count * _FURTHER)
+        self._read()
 
     def _read(self) -> None:
         self.page, self.bot = pages.read(self._conn, *self._names, self._reach)
@@ -128,6 +132,10 @@ class Reader:
         elif request.timestamps is None:
             return None
         return Headings(request.timestamps, quoted)
+
+
+def _has_newest(page: pages.Page) -> bool:
+    return bool(page.log) and page.log[-1].message.seq > page.floor
 
 
 def _drop_earlier_reasoning(steps: list[Step]) -> None:

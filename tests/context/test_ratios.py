@@ -170,3 +170,14 @@ async def test_only_the_smallest_request_passes_the_budget(history, sql):
     assert context.tokens > 2000
     assert context.dropped == 40
     assert max(map(tokens.count, said(context))) <= 16
+
+
+async def test_a_long_hidden_reply_is_regenerated_with_its_own_ratio(history, sql):
+    await history.add("c", "Read this.")
+    await history.add_response("c", reply("Looking.", "t"))
+    await history.add_tool_result("c", "t", "word " * 2000)
+    first = await history.context("c", max_tokens=800)
+    answer = await history.add_response("c", anthropic_reply("word " * 2000), context=first)
+    spoil(sql, 512, 1.5)
+    await history.rewind("c", answer)
+    assert (await history.context("c", max_tokens=800)).for_openai() == first.for_openai()
