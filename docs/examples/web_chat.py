@@ -95,6 +95,8 @@ class Reply:
         finally:
             if self.is_stopped_by_user and answer.message:
                 await history.annotate(answer.message, {"note": "stopped"})
+        if replaces and replaces.seq in [m.seq for m in await history.recent(self.key, 1)]:
+            self.lines.put_nowait({"error": "No whole reply came, so the old one stays."})
 
     def finish(self, task: asyncio.Task[None]) -> None:
         if self.state.replies.get(self.key) is self:

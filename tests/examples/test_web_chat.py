@@ -112,6 +112,7 @@ async def test_a_chat_survives_stop_reload_regenerate_and_a_restart(app, model, 
         await send(tab, "How long?")
         await shows(tab, MARKUP, "Yes, at night.", "How long?", "Up to eight", replying=True)
         assert tab.troubles == []
+    await expect(tab.get_by_role("alert")).to_contain_text("cannot be reached")
     async with HistoryStore(sqlite_url) as history:  # SIGTERM came in the middle of that reply
         stats = await history.stats()
         assert (stats.turns, stats.unpriced_turns) == (3, 0)
@@ -201,15 +202,19 @@ async def test_regenerating_loses_no_reply_when_the_model_fails_or_the_tab_is_st
         await press(tab, "Regenerate")
         await expect(tab.get_by_role("alert")).to_contain_text("Try Regenerate")
         await shows(tab, "Question", "Good.")
+        say(model, "")
+        await press(tab, "Regenerate")
+        await expect(tab.get_by_role("alert")).to_contain_text("the old one stays")
+        await shows(tab, "Question", "Good.")
         say(model, "Better.")
         await press(tab, "Regenerate")
         await shows(tab, "Question", "Better.")
-        assert model.requests == [first_request] * 4
+        assert model.requests == [first_request] * 5
 
         await press(stale, "Regenerate")
         await expect(stale.get_by_role("alert")).to_contain_text("changed in another tab")
         await shows(stale, "Question", "Better.")
-        assert len(model.requests) == 4
+        assert len(model.requests) == 5
 
 
 async def test_a_reply_under_way_disturbs_nothing_else_and_is_not_disturbed(app, model, tab):
@@ -260,7 +265,7 @@ async def test_a_reply_under_way_disturbs_nothing_else_and_is_not_disturbed(app,
 
 async def test_what_was_cut_refused_or_shortened_is_marked(app, model, tab):
     with app() as address:
-        await tab.goto(address)
+        await tab.goto(f"{address}/#no-such-chat")  # which opens a new one
         said = []
         for question, finish in (
             ("One", "length"),
