@@ -112,6 +112,7 @@ async def test_a_chat_survives_stop_reload_regenerate_and_a_restart(app, model, 
         await send(tab, "How long?")
         await shows(tab, MARKUP, "Yes, at night.", "How long?", "Up to eight", replying=True)
         assert tab.troubles == []
+    await send(tab, "Anyone?")
     await expect(tab.get_by_role("alert")).to_contain_text("cannot be reached")
     async with HistoryStore(sqlite_url) as history:  # SIGTERM came in the middle of that reply
         stats = await history.stats()

@@ -10,6 +10,7 @@ from sqlalchemy import (
     Connection,
     Row,
     Select,
+    Text,
     bindparam,
     func,
     or_,
@@ -35,11 +36,11 @@ _FIRST, _LAST = 3, 12  # the people shown are those who wrote a channel's first 
 _FEW_BOTS = 50
 _EXCERPT = 200
 
+_AFTER = bindparam("after", type_=Text)
 _NEXT_BOTS = union_all(
-    *(
-        select(func.min(table.c.bot).label("bot")).where(table.c.bot > bindparam("after"), *only)
-        for table, *only in ([channels], [turns, turns.c.seq.is_(None)], [facts])
-    )
+    select(func.min(channels.c.bot).label("bot")).where(channels.c.bot > _AFTER),
+    select(func.min(turns.c.bot)).where(turns.c.bot > _AFTER, turns.c.seq.is_(None)),
+    select(func.min(facts.c.bot)).where(facts.c.bot > _AFTER),
 ).subquery()
 _NEXT_BOT = select(func.min(_NEXT_BOTS.c.bot))
 
@@ -101,8 +102,10 @@ def total(conn: Connection, selection: Selection, order: Order) -> ListTotal | N
     is_plain = not selection.is_filtered and order not in ("dearest", "tokens")
     if is_plain and conn.scalar(select(turns.c.id).offset(_QUICK_TO_ADD).limit(1)):
         return None
-    parts = spending.grouped(conn, selection, usage.c.channel.is_(None))
-    return ListTotal(Spending.sum(parts.values()), parts.get((True,), Spending()))
+    is_deleted = usage.c.channel.is_(None) & usage.c.seq.is_(None)  # the second has an index
+    [spent] = spending.grouped(conn, selection).values()
+    [deleted] = spending.grouped(conn, selection, where=is_deleted).values()
+    return ListTotal(spent, deleted)
 
 
 def quick_totals(
@@ -214,7 +217,7 @@ def _sorted(query: Select[Any], selection: Selection, order: Order) -> Select[An
                 usage.c.output_tokens, 0
             )
             amounts = func.sum(usage.c.cost_usd).label("dearest"), func.sum(tokens).label("tokens")
-            place = usage.c.bot, usage.c.channel
+            place = usage.c.channel, usage.c.bot  # SQLite sorts faster if the first differs
             sums = (
                 select(*place, *amounts).where(selection.covers(usage)).group_by(*place).subquery()
             )

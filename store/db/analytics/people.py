@@ -21,6 +21,7 @@ from sqlalchemy import (
 )
 
 from store.db.analytics.views import conversations, log, usage
+from store.db.rows import messages
 from store.search import terms
 
 _FROM_A_PERSON = log.c.role == literal_column("'user'")  # as the index of names has it
@@ -102,14 +103,17 @@ def _wrote_without_id(conn: Connection, bot: str, keys: list[str]) -> bool:
 def _called(conn: Connection, bots: Collection[str], name: str) -> set[Person]:
     """Those who have gone by this name, in any case and with any accents.
 
-    The databases cannot ignore those, so Python picks the spellings. The queries cover every bot,
-    because reading straight through the log is quicker than going channel by channel.
+    The databases cannot ignore those, so Python picks the spellings. The first query covers every
+    bot, because reading straight through the log is quicker than going channel by channel.
     """
     wanted = terms.fold(name.strip())
-    known = conn.scalars(select(log.c.author).where(_FROM_A_PERSON).distinct())
-    spellings = [each for each in known if each and terms.fold(each.strip()) == wanted]
-    named = select(log.c.bot, log.c.person).where(_FROM_A_PERSON, log.c.author.in_(spellings))
-    rows = conn.execute(named.distinct()).all() if spellings else []
+    known = select(*messages.c["author", "author_id"]).where(messages.c.author != "").distinct()
+    found = [(each, id) for each, id in conn.execute(known) if terms.fold(each.strip()) == wanted]
+    named = select(log.c.bot, log.c.person).distinct()
+    named = named.where(_FROM_A_PERSON, log.c.author.in_({each for each, _ in found}))
+    # One query for each, so that each can use its index.
+    kinds = log.c.author_id.in_({id for _, id in found if id}), log.c.author_id.is_(None)
+    rows = [row for kind in kinds for row in conn.execute(named.where(kind))] if found else []
     return {Person(bot, key) for bot, key in rows if bot in bots}
 
 

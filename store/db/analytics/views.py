@@ -20,7 +20,7 @@ def _view(name: str, columns: str, *times: str) -> TableClause:
 log = _view("history_log", "guild_id is_dm seq role author_id author person text", "sent_at")
 usage = _view(
     "history_usage",
-    "guild_id author_id person model label input_tokens cache_read_tokens cache_write_tokens "
+    "guild_id seq author_id person model label input_tokens cache_read_tokens cache_write_tokens "
     "output_tokens cost_usd estimated",
     "called_at",
 )
