@@ -106,11 +106,14 @@ class Reply:
             self.lines.put_nowait({"error": advice(error)})
         self.lines.put_nowait(None)
 
-    async def stop(self, *, by_user: bool = False) -> None:
-        """Cancelling is all it takes: `add_stream` hangs up, and stores the text so far."""
-        self.is_stopped_by_user |= by_user
-        if not self.task.cancelling():
+    def cancel(self) -> None:
+        """That is all it takes: `add_stream` hangs up, and stores the text so far."""
+        if not self.task.cancelling():  # a second time would lose the note "stopped"
             self.task.cancel()
+
+    async def stop(self, *, by_user: bool = False) -> None:
+        self.is_stopped_by_user |= by_user
+        self.cancel()
         await asyncio.wait([self.task])
 
     async def relay(self) -> AsyncIterator[str]:
@@ -119,7 +122,7 @@ class Reply:
             while line := await self.lines.get():
                 yield json.dumps(line) + "\n"
         finally:  # it has ended, or the tab was closed
-            self.task.cancel()
+            self.cancel()
 
 
 def advice(error: BaseException) -> str:

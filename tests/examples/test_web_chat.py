@@ -99,6 +99,7 @@ async def test_a_chat_survives_stop_reload_regenerate_and_a_restart(app, model, 
         await shows(tab, MARKUP, "Yes, they", replying=True)
         await press(tab, "Stop")
         assert await asyncio.to_thread(model.hung_up.wait, 15)
+        await shows(tab, MARKUP, "Yes, they")  # the reply and its note are stored by now
         await tab.reload()
         await shows(tab, MARKUP, "Yes, they")
         assert await notes(tab) == [None, "stopped"]
