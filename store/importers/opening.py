@@ -38,12 +38,8 @@ def read_data(data: object, options: Options, stem: str = "imported") -> Reading
     return reading
 
 
-def read_file(file: Path | str, options: Options, encoding: str | None = None) -> Reading:
-    """`file` may also be a folder, a zip archive or a database's URL."""
-    return read_target(ImportPath.of(file), options, encoding)
-
-
 def read_target(target: ImportPath, options: Options, encoding: str | None = None) -> Reading:
+    """`target` is a file, a folder, a zip archive or a database."""
     reading = Reading()
     reading.entries = _Reader(options, encoding, reading).entries(target)
     return reading

@@ -2,15 +2,16 @@ import json
 
 import pytest
 
-from store.importers.opening import read_file
+from store.importers.opening import read_target
 from store.importers.options import Options
+from store.importers.targets import ImportPath
 
 
 class Read:
     """What the readers made of a file, with no store."""
 
     def __init__(self, path, **options):
-        reading = read_file(path, Options(**options))
+        reading = read_target(ImportPath.of(path), Options(**options))
         self.entries = list(reading.entries)
         self.said = [(entry.body.role, entry.body.text) for entry in self.entries]
         self.texts = [text for _, text in self.said]

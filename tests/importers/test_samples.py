@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from store.importers.opening import read_file
+from store.importers.opening import read_target
 from store.importers.options import Options
+from store.importers.targets import ImportPath
 
 SAMPLES = Path(__file__).parents[1] / "data" / "imports"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text(encoding="utf-8"))
@@ -50,7 +51,7 @@ def test_a_doubt_about_our_bot_names_the_option(command, sqlite_url, name):
 
 def understood(path):
     assistant = EXPECTED[path.name].get("args", [None])[-1]
-    entries = read_file(path, Options(assistant=assistant)).entries
+    entries = read_target(ImportPath.of(path), Options(assistant=assistant)).entries
     return [
         (e.channel, e.body.role, e.body.text.replace("\r\n", "\n"), e.author, e.author_id, e.at)
         for e in entries
@@ -86,7 +87,7 @@ def test_a_table_may_have_a_title_empty_rows_and_any_case(tmp_path, name, delimi
 
 def test_a_discord_export_keeps_ids_replies_and_attachments():
     path = SAMPLES / "discord_export.json"
-    reading = read_file(path, Options(assistant="miku"))
+    reading = read_target(ImportPath.of(path), Options(assistant="miku"))
     ada, miku, lin = reading.entries
 
     assert (ada.author, ada.author_id) == ("Ada", "810000000000000262")
@@ -94,13 +95,15 @@ def test_a_discord_export_keeps_ids_replies_and_attachments():
     assert (miku.body.role, miku.reply_to) == ("assistant", ada.message_id)
     assert lin.body.text == "[attachment: cat.png]"
     assert reading.skipped == {"events that are not chat: GuildMemberJoin": 1}
-    assert {e.body.role for e in read_file(path, Options(assistant=False)).entries} == {"user"}
+    assert {
+        e.body.role for e in read_target(ImportPath.of(path), Options(assistant=False)).entries
+    } == {"user"}
 
 
 def test_a_whole_telegram_account_is_timed_by_the_epoch(tmp_path):
     chat = json.loads((SAMPLES / "telegram_export.json").read_text(encoding="utf-8"))
     (tmp_path / "result.json").write_text(json.dumps({"about": "", "chats": {"list": [chat]}}))
-    first, second = read_file(tmp_path / "result.json", Options()).entries
+    first, second = read_target(ImportPath.of(tmp_path / "result.json"), Options()).entries
 
     assert (first.channel, first.author_id) == ("5550001", "5550001")
     assert first.body.text == "see example.com now"

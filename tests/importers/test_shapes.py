@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from store.errors import InvalidInputError
-from store.importers.opening import read_data, read_file
+from store.importers.opening import read_data, read_target
 from store.importers.options import Options
+from store.importers.targets import ImportPath
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 HI = [("user", "hi"), ("assistant", "Hello!")]
@@ -38,7 +39,7 @@ def from_file(tmp_path):
     def read(name, content, encoding=None, **options):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return list(read_file(path, Options(**options), encoding).entries)
+        return list(read_target(ImportPath.of(path), Options(**options), encoding).entries)
 
     return read
 
@@ -337,7 +338,7 @@ def test_a_faulty_file_is_refused_with_its_cause(from_file, name, content, named
 
 def test_real_logs_are_read_whole(shared_data):
     path = shared_data / "chat" / "tau_airline_gpt4o.jsonl"
-    found = list(read_file(path, Options()).entries)
+    found = list(read_target(ImportPath.of(path), Options()).entries)
 
     assert len({entry.channel for entry in found}) == 50
     assert sum(len(e.body.calls) for e in found) == sum(len(e.body.results) for e in found) > 0

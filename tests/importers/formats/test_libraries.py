@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from store.errors import InvalidInputError
-from store.importers.opening import read_data, read_file
+from store.importers.opening import read_data, read_target
 from store.importers.options import Options
+from store.importers.targets import ImportPath
 from store.transfer import import_file
 
 EXCHANGE = [("user", "Oslo?"), ("assistant", ""), ("tool", "rain"), ("assistant", "It rains.")]
@@ -180,7 +181,7 @@ def test_pydantic_ais_messages_with_their_tools_times_and_usage(sync, save, is_l
     if is_live:
         reading = read_data({7: result.all_messages()}, Options())
     else:
-        reading = read_file(save(result.all_messages_json().decode()), Options())
+        reading = read_target(ImportPath.of(save(result.all_messages_json().decode())), Options())
     entries = list(reading.entries)
 
     assert [(e.body.role, e.body.text) for e in entries] == [("system", "Be brief."), *EXCHANGE]
