@@ -33,8 +33,6 @@ _REMEMBERED = 10_000
 # One side's latest message matters only if it is among this many. So a feed is not read whole.
 _LOOK_BACK = 500
 
-# A version is random, so one table serves all the databases of a process.
-
 
 class ChannelCursor:
     """The end of a channel, which moves on as messages are placed behind it."""

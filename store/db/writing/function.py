@@ -32,15 +32,18 @@ SIGNATURE = "history_append(bigint, bigint, integer, text)"
 
 _MOST_MESSAGES = 100  # beyond these, plain statements are quicker and take less memory
 _MOST_CHARACTERS = 1_000_000
-_SERIALIZATION_FAILURE = "40001"
+_SERIALIZATION_FAILURE = "40001"  # how a server whose default is SERIALIZABLE says "changed"
+_MISSING_OR_FORBIDDEN = ("42883", "42501")
 _INSERTED = ("messages", "message_ids", "tool_calls", "turns")
 
 
 def _for_each(name: str, table: str, statement: str) -> str:
-    rows = f"SELECT * FROM jsonb_populate_recordset(NULL::history_{table}, batch->'{name}')"
+    """These are plain expressions, which PL/pgSQL works out far quicker than it starts a query."""
+    row = f"jsonb_extract_path(batch, '{name}', place::text)"
     return f"""
     DECLARE each history_{table}; BEGIN
-        FOR each IN {rows} LOOP
+        FOR place IN 0 .. jsonb_array_length(batch->'{name}') - 1 LOOP
+            each = jsonb_populate_record(NULL::history_{table}, {row});
             {statement};
         END LOOP;
     END;"""
@@ -66,8 +69,10 @@ _CREATE = f"""
 CREATE FUNCTION history_append(
     channel bigint, old_version bigint, lock_timeout_ms integer, given text
 ) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE batch jsonb = given; BEGIN
-    PERFORM set_config('lock_timeout', lock_timeout_ms::text, true);
+DECLARE
+    batch jsonb = given;
+    lock_timeout text = set_config('lock_timeout', lock_timeout_ms::text, true);
+BEGIN
     {_for_each("message_ids", "message_ids", _REFUSE_IF_SEEN)}
     {_for_each("channels", "channels", _MOVE)}
     {"".join(map(_insert, _INSERTED))}
@@ -128,7 +133,10 @@ def append(conn: Connection, cursor: ChannelCursor, old_version: int, rows: Rows
     }
     try:
         return bool(_CALL.scalar(conn, values))
-    except Exception as error:  # a server whose default is SERIALIZABLE says "changed" this way
-        if getattr(error, "sqlstate", None) != _SERIALIZATION_FAILURE:
+    except Exception as error:
+        state = getattr(error, "sqlstate", None)
+        if state in _MISSING_OR_FORBIDDEN:  # since this connection asked, so it must ask again
+            conn.info.pop("has_function", None)
+        elif state != _SERIALIZATION_FAILURE:
             raise
         return False
