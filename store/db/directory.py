@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, bindparam, literal_column, select
+from sqlalchemy import ColumnElement, Connection, bindparam, literal_column, select, true
 
 from store.db.engine.statements import Statement, insert_many, upsert
 from store.db.rows import channels, keys
@@ -39,12 +39,10 @@ class ChannelState(NamedTuple):
 
 
 STATE = select(*channels.c[ChannelState._fields])
-# Binds the parameters that `with_id` passes.
-IS_CHANNEL = (
-    (channels.c.id == bindparam("channel"))
-    & (channels.c.bot == bindparam("of_bot"))
-    & (channels.c.key == bindparam("of_key"))
-)
+_HAS_NAME = (channels.c.bot == bindparam("of_bot")) & (channels.c.key == bindparam("of_key"))
+# Binds the parameters that `with_id` passes. IS TRUE keeps PostgreSQL to the index of ids, where
+# it might otherwise pass through all of the bot's channels.
+IS_CHANNEL = (channels.c.id == bindparam("channel")) & _HAS_NAME.is_(true())
 _ID = Statement(
     select(keys.c.id).where(keys.c.bot == bindparam("of_bot"), keys.c.key == bindparam("of_key"))
 )

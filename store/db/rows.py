@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, cast
 
-from sqlalchemy import Boolean, ColumnElement, Table, false, func, select
+from sqlalchemy import Boolean, ColumnElement, FromClause, Select, Table, false, func, select
 
 from store import models
 from store.values import Message, Usage
@@ -42,12 +42,17 @@ def _field(column: ColumnElement[Any]) -> ColumnElement[Any]:
     return column
 
 
-# What `to_message` reads. Columns may be added after these.
-MESSAGES = select(
-    *(_RENAMED[name] if name in _RENAMED else _field(messages.c[name]) for name in _FIELDS),
-    *(_field(turns.c[name]) for name in USAGE_COLUMNS),
-).outerjoin_from(
-    messages, turns, (turns.c.channel_id == messages.c.channel_id) & (turns.c.seq == messages.c.seq)
+def with_turn(turn: FromClause, is_its_turn: ColumnElement[bool]) -> Select[Any]:
+    """What `to_message` reads. Columns may be added after these."""
+    renamed = _RENAMED | {"usage": turn.c.id}
+    return select(
+        *(renamed[name] if name in renamed else _field(messages.c[name]) for name in _FIELDS),
+        *(_field(turn.c[name]) for name in USAGE_COLUMNS),
+    ).outerjoin_from(messages, turn, is_its_turn)
+
+
+MESSAGES = with_turn(
+    turns, (turns.c.channel_id == messages.c.channel_id) & (turns.c.seq == messages.c.seq)
 )
 
 

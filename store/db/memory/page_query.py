@@ -20,6 +20,7 @@ from sqlalchemy import (
     literal_column,
     null,
     select,
+    true,
     union_all,
 )
 
@@ -29,12 +30,14 @@ from store.db.memory import facts, privacy, ratios
 from store.db.messages.tail import IS_SYSTEM, IS_USER
 from store.db.rows import (
     MESSAGES,
+    USAGE_COLUMNS,
     channels,
     messages,
     preferences,
     summaries,
     tool_calls,
     turns,
+    with_turn,
 )
 from store.sizes import MESSAGE_TOKENS
 
@@ -282,10 +285,26 @@ def message_rows(dialect: str, top: ColumnElement[int] | None) -> Select[Any]:
     }
     if top is not None:  # SQLite would pass through all of a long text to reach this column
         changed["question_seq"] = case((is_stale, null()), else_=messages.c.question_seq)
-    columns = [changed.get(name, column) for name, column in MESSAGES.selected_columns.items()]
-    return MESSAGES.with_only_columns(
+    whole = _whole_messages(dialect)
+    columns = [changed.get(name, column) for name, column in whole.selected_columns.items()]
+    return whole.with_only_columns(
         *columns,
         *messages.c["running_tokens", "after_seq", "fingerprint"],
         case((is_abridged, func.coalesce(call, _word("")))),
         maintain_column_froms=True,
     ).where(_HERE, _IS_VISIBLE)
+
+
+def _whole_messages(dialect: str) -> Select[Any]:
+    """With a plain join, PostgreSQL may pass through all of a channel's turns for each message."""
+    if dialect == "sqlite":
+        return MESSAGES
+    # A range with an order leaves it only the index that has the seq.
+    turn = (
+        select(*turns.c["id", *USAGE_COLUMNS])
+        .where(turns.c.channel_id == _CHANNEL, turns.c.seq.between(messages.c.seq, messages.c.seq))
+        .order_by(turns.c.seq)
+        .limit(_number(1))
+        .correlate(messages)
+    )
+    return with_turn(turn.lateral(), true())

@@ -1,6 +1,7 @@
 """A turn's round trips to PostgreSQL, as a proxy between the two counts them."""
 
 import pytest
+from sqlalchemy import NullPool, create_engine
 
 from store import SyncHistoryStore
 from tests.db.engine import servers, writers
@@ -53,3 +54,32 @@ def test_a_store_that_lost_its_function_works_and_migrate_mends_it(postgres_url,
     for arguments in (["forget", "--channel", "c", "--yes"], ["migrate"]):
         assert command("--db", postgres_url, *arguments).exit_code == 0
     assert trips_when_warm(postgres_url, turn) <= 5
+
+
+def test_an_open_store_goes_on_writing_when_its_function_is_dropped(postgres_url, caplog):
+    with SyncHistoryStore(postgres_url, prices=writers.PRICES) as history:
+        for number in range(4):
+            if number == 2:
+                pg.query(postgres_url, "DROP FUNCTION history_append")
+            turn(history, number)
+        assert [message.seq for message in history.context("c").messages] == [*range(1, 9)]
+    assert "history-store migrate" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_plan_made_for_an_empty_store_reads_only_the_turns_that_it_shows(postgres_url):
+    engine = create_engine(
+        postgres_url.replace("postgresql", "postgresql+psycopg", 1),
+        connect_args={"prepare_threshold": 0},
+        poolclass=NullPool,
+    )
+    turns_read = "SELECT idx_tup_fetch + seq_tup_read FROM pg_stat_xact_user_tables "
+    turns_read += "WHERE relname = 'history_turns'"
+    with SyncHistoryStore(postgres_url, prices=writers.PRICES) as history, engine.begin() as conn:
+        conn.exec_driver_sql("SET LOCAL plan_cache_mode = force_generic_plan")
+        using = history.using(conn)
+        for number in range(30):
+            turn(using, number)
+        before = conn.exec_driver_sql(turns_read).scalar()
+        assert len(using.context("c", max_messages=10).messages) == 10
+        assert 5 <= conn.exec_driver_sql(turns_read).scalar() - before < 30
