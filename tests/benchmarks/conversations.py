@@ -46,8 +46,9 @@ def fill(conn, numbers, people):
             role, author = ("assistant", None) if place % 2 else ("user", f"person{person}")
             row = {"role": role, "author_id": author, "sent_at": at, "message_id": None}
             row |= {"text": "a few words " * 10, "tokens": 30, "tokens_estimated": False}
+            row |= {"blocks": None, "format": None}
             tip.place(row, (), None, None)
-            said.append(writer.PendingRow(row | {"blocks": None}))
+            said.append(writer.PendingRow(row))
             if place % 2:
                 whose = {"seq": row["seq"], "author_id": f"person{person}"}
                 calls.append(turns.row_of("default", channel.id, TURN, at, **whose))

@@ -1,11 +1,11 @@
 """Whatever a release stored opens whole in this one."""
 
 import pytest
-from tests.support.stored_history import CALL, NOON
 
 from store import HistoryStore
 from store.db.engine import schema
 from tests.support.stored import REVISIONS, restore
+from tests.support.stored_history import CALL, NOON
 
 
 def test_the_current_schema_is_among_them():
