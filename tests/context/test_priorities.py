@@ -8,7 +8,8 @@ from tests.support.exchanges import chat, reply
 
 
 def long_text(size):
-    return "Start " + "word " * size + "end"
+    """Each "cat " is one token, with tiktoken's vocabulary and by the estimate without it."""
+    return "Start " + "cat " * size + "end"
 
 
 async def sent(history, max_tokens=8000, **options):
