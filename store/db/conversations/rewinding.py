@@ -5,9 +5,8 @@ from sqlalchemy import Connection, select
 from store.db.directory import ChannelState
 from store.db.memory import summaries
 from store.db.messages import lookup
+from store.db.messages.tail import IS_REWOUND
 from store.db.rows import channels, messages
-
-_IS_REWOUND = messages.c.rewound.is_not(None)  # as the partial index has it
 
 
 def rewind(conn: Connection, bot: str, key: str, target: lookup.Target) -> int:
@@ -29,4 +28,4 @@ def hide(conn: Connection, channel_id: int, first: int, last: int) -> int:
 def rewound_seqs(conn: Connection, channel: ChannelState) -> set[int]:
     """The messages since any reset that `rewind` has hidden."""
     query = select(messages.c.seq).filter_by(channel_id=channel.id)
-    return set(conn.scalars(query.where(_IS_REWOUND, messages.c.seq > channel.reset_seq)))
+    return set(conn.scalars(query.where(IS_REWOUND, messages.c.seq > channel.reset_seq)))

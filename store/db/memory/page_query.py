@@ -27,7 +27,7 @@ from sqlalchemy import (
 from store.db.directory import IS_CHANNEL
 from store.db.engine.statements import Statement
 from store.db.memory import facts, privacy, ratios
-from store.db.messages.tail import IS_SYSTEM, IS_USER
+from store.db.messages.tail import IS_REWOUND, IS_SYSTEM, IS_USER
 from store.db.rows import (
     MESSAGES,
     USAGE_COLUMNS,
@@ -51,7 +51,6 @@ _CHANNEL = bindparam("channel", type_=BigInteger)
 _BEFORE = bindparam("before", type_=BigInteger)
 _REACH = bindparam("reach", type_=BigInteger)
 _HERE = messages.c.channel_id == _CHANNEL
-_IS_REWOUND = messages.c.rewound.is_not(None)
 _IS_VISIBLE = messages.c.rewound.is_(None) & ~IS_SYSTEM
 
 
@@ -170,7 +169,7 @@ def _page_query(conn: Connection, apart: bool, personal: bool) -> CompoundSelect
 
     # From further back: the pins, the latest reply's question, and the last thing a person said.
     replies = select(messages.c.question_seq).where(
-        _HERE, in_page, messages.c.role == _word("assistant"), ~_IS_REWOUND
+        _HERE, in_page, messages.c.role == _word("assistant"), ~IS_REWOUND
     )
     said_before = select(messages.c.seq).where(_HERE, IS_USER, messages.c.seq <= floor)
     wanted = union_all(
@@ -195,7 +194,7 @@ def _head(conn: Connection, bounds: Any, apart: bool, personal: bool) -> ColumnE
     dialect = conn.dialect.name
     since_reset = _HERE & (messages.c.seq > bounds.c.reset_seq)
     system = select(messages.c.text).where(
-        since_reset, IS_SYSTEM, messages.c.text != _word(""), ~_IS_REWOUND, messages.c.seq < _BEFORE
+        since_reset, IS_SYSTEM, messages.c.text != _word(""), ~IS_REWOUND, messages.c.seq < _BEFORE
     )
     model = select(turns.c.model).where(turns.c.channel_id == _CHANNEL, turns.c.seq < _BEFORE)
     summary = select(_array(dialect, summaries.c.last_seq, summaries.c.text)).where(
@@ -226,7 +225,7 @@ def _count_earlier(bounds: Any) -> ColumnElement[int]:
     # An index answers each of these. To count the wanted messages directly would read their rows.
     every, system, rewound = (
         earlier.where(*conditions).correlate(bounds).scalar_subquery()
-        for conditions in ((), (IS_SYSTEM, ~_IS_REWOUND), (_IS_REWOUND,))
+        for conditions in ((), (IS_SYSTEM, ~IS_REWOUND), (IS_REWOUND,))
     )
     # With any further condition, or with MIN, PostgreSQL expects few rows and reads them all.
     span = (

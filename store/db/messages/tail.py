@@ -28,6 +28,7 @@ END = 2**62
 # Spelled out, or the partial indexes on these roles would not be used.
 IS_SYSTEM = messages.c.role == literal_column("'system'")
 IS_USER = messages.c.role == literal_column("'user'")
+IS_REWOUND = messages.c.rewound.is_not(None)  # as its partial index has it
 
 KINDS: dict[Kind, ColumnElement[bool]] = {
     "all": true(),
